@@ -1,0 +1,1 @@
+"""Declare a supervisor, get a LangGraph graph."""

@@ -1,0 +1,1 @@
+"""The channels and nodes, and the compiler that wires them."""

@@ -1,0 +1,1 @@
+"""Routing for less: the semantic classifier, scores and checks."""

@@ -1,0 +1,1 @@
+"""Durable sessions: who may run a turn, and what is saved when."""

@@ -1,0 +1,1 @@
+"""What users declare, validated into a frozen plan."""

@@ -1,0 +1,1 @@
+"""The work inside nodes: model calls, prompts, units and decisions."""
