@@ -1,0 +1,162 @@
+"""The semantic classifier's model: which intent, how sure, and whether a message is near the examples at all."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warlock_graph.routing.calibration import FOLDS, choose_threshold
+
+Floats = NDArray[np.float32]
+Labels = NDArray[np.intp]
+
+INVERSE_PENALTY = 50.0
+MIN_LEAD = 2.0  # a pick must be this many times as likely as the runner-up
+ALMOST_IDENTICAL = 0.95
+
+
+class Picks(NamedTuple):
+    """One entry per message."""
+
+    labels: Labels
+    confidence: Floats
+    lead: Floats
+    similarity: Floats
+
+
+@dataclass(frozen=True)
+class Model:
+    """A logistic regression, with the points that a message is compared to."""
+
+    weights: Floats
+    bias: Floats
+    landmarks: Floats
+    """Every example, and the centre of each label's examples."""
+    landmark_labels: Labels
+
+    def pick(self, vectors: Floats) -> Picks:
+        """The likeliest label of each vector, however unlikely."""
+        logits = vectors @ self.weights.T + self.bias
+        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+        labels = odds.argmax(axis=1)
+        similarity = self.similarity(vectors, labels)
+        if len(self.bias) == 1:  # with no rival, the probability is always 1 and says nothing
+            return Picks(labels, similarity.clip(0, 1), np.full_like(similarity, np.inf), similarity)
+        runner_up = np.partition(odds, -2, axis=1)[:, -2]
+        return Picks(labels, 1 / odds.sum(axis=1), 1 / runner_up.clip(min=1e-9), similarity)
+
+    def similarity(self, vectors: Floats, labels: Labels) -> Floats:
+        """The cosine between each vector and the nearest landmark of the label given for it."""
+        nearest = np.empty(len(vectors), dtype=np.float32)
+        for label in np.unique(labels):
+            rows = labels == label
+            nearest[rows] = (vectors[rows] @ self.landmarks[self.landmark_labels == label].T).max(axis=1)
+        return nearest
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A model and the bars that its picks must clear."""
+
+    model: Model
+    intents: int
+    """Labels below this are intents. The next one, if there is one, is out of scope."""
+    min_similarity: float
+    min_confidence: float
+
+    def accepts(self, picks: Picks) -> NDArray[np.bool_]:
+        """Which picks are safe to answer with."""
+        return _eligible(picks, self.intents, self.min_similarity) & (picks.confidence >= self.min_confidence)
+
+
+def unit_vectors(embedded: Sequence[Sequence[float]], expected: int) -> Floats:
+    """A provider's answer as rows of length 1. Zero vectors stay zero."""
+    vectors = np.asarray(embedded, dtype=np.float64)
+    if vectors.ndim != 2 or len(vectors) != expected or not vectors.size or not np.isfinite(vectors).all():
+        raise ValueError("expected one finite vector for each text")
+    lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+    return (vectors / np.where(lengths > 0, lengths, 1)).astype(np.float32)
+
+
+def fit(vectors: Floats, labels: Sequence[int], intents: int, precision: float) -> Fit:
+    """Train on all the examples, and set the bars from how each fared while it was held out."""
+    truth = np.asarray(labels, dtype=np.intp)
+    model = _train(vectors, truth)
+    picks, held_truth, own_similarity = _cross_validate(vectors, truth)
+    min_similarity = _similarity_bar(own_similarity[held_truth < intents], _background(model, vectors, truth))
+    if len(model.bias) == 1:
+        return Fit(model, intents, min_similarity, 0.0)
+    eligible = _eligible(picks, intents, min_similarity)
+    outcomes = zip(picks.confidence[eligible].tolist(), (picks.labels == held_truth)[eligible].tolist(), strict=True)
+    return Fit(model, intents, min_similarity, choose_threshold(outcomes, precision))
+
+
+def _eligible(picks: Picks, intents: int, min_similarity: float) -> NDArray[np.bool_]:
+    return (picks.labels < intents) & (picks.lead >= MIN_LEAD) & (picks.similarity > min_similarity)
+
+
+def _train(vectors: Floats, labels: Labels) -> Model:
+    known = np.unique(labels)
+    centres = unit_vectors([vectors[labels == label].mean(axis=0) for label in known], len(known))
+    weights, bias = _regress(vectors, labels)
+    return Model(weights, bias, np.vstack([vectors, centres]), np.concatenate([labels, known]))
+
+
+def _regress(vectors: Floats, labels: Labels) -> tuple[Floats, Floats]:
+    # Imported here because it takes a second, which a fit read from the cache need not pay.
+    from sklearn.linear_model import LogisticRegression  # type: ignore[import-untyped]
+
+    count = int(labels.max()) + 1
+    if count == 1:
+        return np.zeros_like(vectors[:1]), np.zeros(1, dtype=np.float32)
+    # Some encoders put all texts in a narrow cone. Rescaling lets one penalty suit them all.
+    mean = vectors.mean(axis=0)
+    spread = max(float(np.sqrt(vectors.var(axis=0).sum())), 1e-3)
+    # scikit-learn warns when most labels occur once. Two copies at half weight are the same problem.
+    copies = 2 if 2 * count > len(labels) else 1
+    regression = LogisticRegression(C=INVERSE_PENALTY / copies, class_weight="balanced", max_iter=1000)
+    regression.fit(np.tile((vectors - mean) / spread, (copies, 1)).astype(np.float64), np.tile(labels, copies))
+    weights = regression.coef_ / spread
+    bias = regression.intercept_ - weights @ mean
+    if count == 2:  # scikit-learn keeps only the second label's row
+        weights, bias = np.vstack([np.zeros_like(weights), weights]), np.append(0, bias)
+    return weights.astype(np.float32), bias.astype(np.float32)
+
+
+def _cross_validate(vectors: Floats, labels: Labels) -> tuple[Picks, Labels, Floats]:
+    """For each held-out example: its pick, its true label, and its similarity to that label."""
+    folds = _deal(labels)
+    rounds = []
+    for fold in range(FOLDS):
+        held = folds == fold
+        model = _train(vectors[~held], labels[~held])
+        rounds.append((*model.pick(vectors[held]), labels[held], model.similarity(vectors[held], labels[held])))
+    *picks, truth, own_similarity = map(np.concatenate, zip(*rounds, strict=True))
+    return Picks(*picks), truth, own_similarity
+
+
+def _deal(labels: Labels) -> Labels:
+    """Each example's fold, spreading every label evenly. A label's only example is never held out."""
+    folds = np.empty_like(labels)
+    folds[np.argsort(labels, kind="stable")] = np.arange(len(labels)) % FOLDS
+    return np.where(np.bincount(labels)[labels] > 1, folds, -1)
+
+
+def _background(model: Model, vectors: Floats, labels: Labels) -> float | None:
+    """How similar an example usually is to a label that is not its own: what off-topic looks like."""
+    count = len(model.bias)
+    if count == 1:
+        return None
+    others = (labels + 1 + np.arange(len(labels)) % (count - 1)) % count
+    return float(np.median(model.similarity(vectors, others)))
+
+
+def _similarity_bar(own: Floats, background: float | None) -> float:
+    """Halfway from off-topic to on-topic. Probabilities alone would give any message to some intent."""
+    on_topic = float(np.median(own)) if len(own) else 1.0
+    if background is not None:
+        return max((on_topic + background) / 2, 1e-6)
+    outlying = float(np.quantile(own, 0.1)) if len(own) else 1.0
+    return min(max(outlying, on_topic / 2, 1e-6), ALMOST_IDENTICAL)
