@@ -23,6 +23,8 @@ LEASE_LOST = "ORCHESTRATOR_LEASE_LOST"
 DRIFT = "ORCHESTRATOR_DRIFT"
 STORE_FAILED = "STORE_FAILED"
 
+HINT = "Hint: "  # Starts a note on a foreign exception that `explain` should repeat.
+
 
 class WarlockError(Exception):
     """A failure with a `code` to branch on. The original exception, if any, is `__cause__`."""
@@ -64,4 +66,5 @@ def explain(error: BaseException) -> str:
         return "; ".join(f"{where}: {problem}" if where else problem for where, problem in problems)
     if isinstance(error, WarlockError):
         return str(error)
-    return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+    hints = [note for note in getattr(error, "__notes__", ()) if note.startswith(HINT)]
+    return " ".join([f"{type(error).__name__}: {error}" if str(error) else type(error).__name__, *hints])
