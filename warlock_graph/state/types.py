@@ -1,0 +1,81 @@
+"""Comparing and describing type annotations by structure, never by class name."""
+
+import dataclasses
+from enum import Enum
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
+
+from pydantic import BaseModel
+from typing_extensions import is_typeddict
+
+
+def options(annotation: Any) -> list[Any]:
+    """The members of a union, without their metadata."""
+    origin = get_origin(annotation)
+    if origin is Annotated:
+        return options(get_args(annotation)[0])
+    if origin in (Union, UnionType):
+        return [option for member in get_args(annotation) for option in options(member)]
+    return [NoneType if annotation is None else annotation]
+
+
+def is_model(annotation: Any) -> bool:
+    return get_origin(annotation) is None and isinstance(annotation, type) and issubclass(annotation, BaseModel)
+
+
+def compatible(one: Any, other: Any, _depth: int = 0) -> bool:
+    """Whether some value other than None can have both types."""
+    ones, others = ([each for each in options(side) if each is not NoneType] for side in (one, other))
+    return not ones or not others or _depth > 8 or any(_overlap(a, b, _depth + 1) for a in ones for b in others)
+
+
+def _overlap(one: Any, other: Any, depth: int) -> bool:
+    if one == other or Any in (one, other):
+        return True
+    fields, other_fields = _fields(one), _fields(other)
+    if fields is not None and other_fields is not None:
+        common = fields.keys() & other_fields.keys()
+        nested = len(common) == min(len(fields), len(other_fields))
+        return nested and all(compatible(fields[name], other_fields[name], depth) for name in common)
+    kind, other_kind = _kind(one), _kind(other)
+    if not (isinstance(kind, type) and isinstance(other_kind, type)):
+        return True  # An alias or a type variable: validation decides at run time.
+    related = issubclass(kind, other_kind) or issubclass(other_kind, kind) or {kind, other_kind} == {int, float}
+    if not related or Literal in (get_origin(one), get_origin(other)):
+        return related
+    return all(compatible(a, b, depth) for a, b in zip(get_args(one), get_args(other), strict=False))
+
+
+def _kind(annotation: Any) -> Any:
+    if get_origin(annotation) is Literal:
+        return type(get_args(annotation)[0])
+    return dict if _fields(annotation) is not None else get_origin(annotation) or annotation
+
+
+def _fields(annotation: Any) -> dict[str, Any] | None:
+    if is_model(annotation):
+        return {name: field.annotation for name, field in annotation.model_fields.items()}
+    if is_typeddict(annotation) or (isinstance(annotation, type) and dataclasses.is_dataclass(annotation)):
+        try:
+            return get_type_hints(annotation)
+        except NameError:
+            return dict.fromkeys(annotation.__annotations__, Any)
+    return None
+
+
+def describe(annotation: Any, _within: tuple[Any, ...] = ()) -> str:
+    """A type's shape, such as `list[{id: str, total: Decimal}]`."""
+    if annotation in _within:
+        return "..."
+    members = options(annotation)
+    if len(members) > 1:
+        return " | ".join(sorted({describe(member, _within) for member in members}))
+    only = members[0]
+    if (fields := _fields(only)) is not None:
+        inner = (f"{name}: {describe(field, (*_within, only))}" for name, field in sorted(fields.items()))
+        return "{" + ", ".join(inner) + "}"
+    if get_origin(only) is Literal or (isinstance(only, type) and issubclass(only, Enum)):
+        return " | ".join(sorted(ascii(getattr(each, "value", each)) for each in get_args(only) or only))
+    if arguments := get_args(only):
+        return f"{describe(get_origin(only))}[{', '.join(describe(each, _within) for each in arguments)}]"
+    return "None" if only is NoneType else str(getattr(only, "__name__", only))
