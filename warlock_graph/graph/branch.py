@@ -1,0 +1,155 @@
+"""An intent's node. It records a failure rather than raise it, so that its siblings finish."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from langchain_core.runnables.config import merge_configs, var_child_runnable_config
+from langgraph.errors import GraphBubbleUp
+from langgraph.runtime import get_runtime
+from langgraph.types import RetryPolicy
+
+from warlock_graph.context import Context
+from warlock_graph.deadline import Deadline, Expired
+from warlock_graph.effects import Steps
+from warlock_graph.errors import INTENT_FAILED, SCHEMA_FAILED, WarlockError, caused_by
+from warlock_graph.events import STREAMING
+from warlock_graph.spec.plan import PlannedIntent
+from warlock_graph.state.encoding import decode, encode, plain
+from warlock_graph.state.ledger import BRANCHES, CAUSES, Outcome, Values, failure_of
+from warlock_graph.steps.agents import Answer
+from warlock_graph.steps.models import Unusable, parse_object
+from warlock_graph.steps.scene import CallbackFailed, Scene
+from warlock_graph.steps.tokens import TokenTap
+from warlock_graph.steps.units import unit_for
+
+
+class TryAgain(Exception):
+    """Asks LangGraph for a retry. LangGraph logs what it retries, so this carries none of the failure's text."""
+
+
+class IntentTimeout(TimeoutError):
+    """An attempt outlasted its intent's `timeout`."""
+
+
+class Branch:
+    def __init__(self, intent: PlannedIntent) -> None:
+        self.intent = intent
+        self.unit = unit_for(intent)
+
+    @property
+    def retry_policy(self) -> RetryPolicy | None:
+        policy = self.intent.declared.retry
+        return policy and policy._replace(retry_on=TryAgain)
+
+    def __call__(self, scene: Scene) -> Steps[Values]:
+        name, started = self.intent.name, time.monotonic()
+        where = {"intent": name, "iteration": scene.iterations}
+        outcome, ctx = _blank_outcome(scene), scene.context(intent=name)
+        scene.emit("supervisor.intent.starting", **where)
+        try:
+            writes = yield from self._attempt(scene, ctx, outcome)
+            scene.emit("supervisor.intent.completed", **where, output=decode(outcome["output"]))
+        except WarlockError as error:
+            cause = error.__cause__ or error
+            if self._is_retried(cause):
+                raise TryAgain from None
+            outcome["error"] = failure_of(error)
+            writes = {CAUSES: {(scene.iterations, name): cause}}
+            scene.emit("supervisor.intent.failed", **where, code=error.code, message=str(error))
+        outcome["seconds"], outcome["usage"] = round(time.monotonic() - started, 6), scene.request.meter.counts
+        return {**writes, BRANCHES: {name: outcome}}
+
+    def _attempt(self, scene: Scene, ctx: Context, outcome: Outcome) -> Steps[Values]:
+        name, tap = self.intent.name, self._tap(scene)
+        try:
+            answer = yield from self._run_unit(scene, ctx, tap)
+            try:
+                outcome["artifacts"] = encode(plain({**ctx.artifacts, **answer.artifacts}, lenient=True))
+                writes = self._merge(scene, answer, outcome)
+            except Exception as error:
+                raise caused_by(error, f"The result of intent {name!r} is not valid", SCHEMA_FAILED) from error
+            if tap is not None and outcome["output"] is not None:
+                outcome["message_id"] = tap.finish(decode(outcome["output"]))
+            return writes
+        finally:
+            if tap is not None:
+                tap.close()
+
+    def _run_unit(self, scene: Scene, ctx: Context, tap: TokenTap | None) -> Steps[Answer]:
+        name = self.intent.name
+        config = merge_configs(scene.config, {"callbacks": [tap]}) if tap else scene.config
+        var_child_runnable_config.set(config)
+        try:
+            with scene.request.meter.charging(name):
+                steps = self.unit.run(scene, ctx, scene.named(name, config))
+                timeout = self.intent.declared.timeout
+                return (yield from steps if timeout is None else Deadline(timeout).limit(steps))
+        except (GraphBubbleUp, CallbackFailed):
+            raise
+        except Expired as expired:
+            raise WarlockError(f"Intent {name!r} {expired}.", INTENT_FAILED) from IntentTimeout(str(expired))
+        except Unusable as error:
+            raise WarlockError(f"The result of intent {name!r} is not valid: {error}", SCHEMA_FAILED) from error
+        except Exception as error:
+            raise caused_by(error, f"Intent {name!r} failed", INTENT_FAILED) from error
+
+    def _tap(self, scene: Scene) -> TokenTap | None:
+        if self.intent.declared.stream_to is None or not scene.request.events.wants(STREAMING):
+            return None
+        where = {"intent": self.intent.name, "iteration": scene.iterations}
+        return TokenTap(lambda delta: scene.emit(STREAMING, delta=delta, **where))
+
+    def _merge(self, scene: Scene, answer: Answer, outcome: Outcome) -> Values:
+        """Fill in the outcome, and give the writes of its slice."""
+        shape = scene.plan.shape
+        try:
+            if (typed := self._slice(answer)) is None:
+                outcome["output"], outcome["text"] = encode(plain(answer.value, lenient=True)), encode(answer.text)
+                return {}
+            shared = {name: plain(value) for name, value in typed.items() if shape.keys[name].reducer}
+            own = {name: shape.keys[name].store(value) for name, value in typed.items() if name not in shared}
+            if shape.schema is not None and own:
+                shape.view({**scene.progress.state, **own})
+        except Exception:
+            outcome["output"], outcome["merged"] = encode(plain(answer.value, lenient=True)), []
+            raise
+        streamed = self.intent.declared.stream_to
+        outcome["output"] = encode(plain(typed.get(streamed)) if streamed else own | shared)
+        outcome["merged"], outcome["shared"] = list(typed), encode(shared)
+        return {channel: encode(value) for name, value in own.items() for channel in {name, shape.keys[name].channel}}
+
+    def _slice(self, answer: Answer) -> dict[str, Any] | None:
+        value, schema, streamed = answer.value, self.intent.schema, self.intent.declared.stream_to
+        if streamed is not None:
+            text = answer.text if answer.text is not None else value
+            if not isinstance(text, str | None):
+                raise ValueError(f"stream_to={streamed!r} needs text, and it gave a {type(value).__name__}")
+            return {} if text is None else {streamed: text}
+        if schema is None:
+            return None
+        if value is None and self.unit.is_function:
+            return {}
+        given = parse_object(value) if isinstance(value, str) and not self.unit.is_function else value
+        return schema.cut(given, from_model=not self.unit.is_function)
+
+    def _is_retried(self, error: BaseException) -> bool:
+        policy = self.intent.declared.retry
+        if policy is None or not isinstance(error, Exception):
+            return False
+        attempt = get_runtime().execution_info
+        if attempt is None or attempt.node_attempt >= policy.max_attempts:
+            return False
+        if isinstance(policy.retry_on, type | Sequence):
+            return isinstance(error, policy.retry_on if isinstance(policy.retry_on, type) else tuple(policy.retry_on))
+        # LangGraph's default turns down every TimeoutError, but a timeout beside a retry is there to be retried.
+        return (isinstance(error, IntentTimeout) and policy.retry_on is RetryPolicy().retry_on) or policy.retry_on(
+            error
+        )
+
+
+def _blank_outcome(scene: Scene) -> Outcome:
+    return Outcome(
+        output=None, merged=None, text=None, shared={}, artifacts={}, error=None, message_id=None, seconds=0.0,
+        usage={}, version=scene.plan.version,
+    )  # fmt: skip

@@ -1,0 +1,78 @@
+"""The compiler: one graph shape, for supervisors and orchestrators alike.
+
+START -> intake --route------------------> <one node per intent> -> evaluate --route--> intents again, or finish
+           |---> classifier --classifier--> intents                    |---> router
+           '---> router ------router------> intents, or finish                          finish -> END
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from langgraph.graph import END, START, StateGraph
+from langgraph.graph.state import CompiledStateGraph
+
+from warlock_graph.effects import Steps
+from warlock_graph.graph import edges
+from warlock_graph.graph.branch import Branch
+from warlock_graph.graph.finish import finish
+from warlock_graph.graph.guard import guard
+from warlock_graph.graph.intake import intake
+from warlock_graph.graph.node import Node, Step, Wiring
+from warlock_graph.graph.schemas import schemas_for
+from warlock_graph.spec.plan import CLASSIFIER, EVALUATE, FINISH, INTAKE, ROUTER
+from warlock_graph.state.ledger import Values
+from warlock_graph.steps.compaction import Compactor
+from warlock_graph.steps.deciding import Decider
+from warlock_graph.steps.scene import Scene
+
+Builder = StateGraph[Any, Any, Any, Any]
+Graph = CompiledStateGraph[Any, Any, Any, Any]
+
+
+def build(wiring: Wiring) -> Builder:
+    plan, decider = wiring.plan, Decider(wiring.plan)
+    schemas = schemas_for(plan, wiring.report_key)
+    graph: Builder = StateGraph(schemas.state, input_schema=schemas.input, output_schema=schemas.output)
+    add_node = partial(graph.add_node, input_schema=schemas.everything)
+
+    def add(name: str, step: Step, description: str, edge: edges.Edge | None = None) -> None:
+        add_node(name, Node(wiring, name, step), metadata={"description": description})
+        if edge is not None:
+            graph.add_conditional_edges(name, edge, edge.path_map)
+
+    graph.add_edge(START, INTAKE)
+    add(INTAKE, partial(intake, decider), "Starts the run.", edges.Edge("route", edges.after_intake(plan)))
+    if plan.classifiers:
+        step, edge = partial(_ask, decider.by_classifier), edges.Edge(CLASSIFIER, edges.after_classifier(plan))
+        add(CLASSIFIER, step, "Picks the first intent.", edge)
+    if plan.router:
+        step, edge = partial(_ask, decider.by_router), edges.Edge(ROUTER, edges.after_router(plan))
+        add(ROUTER, step, "Asks a model what runs next.", edge)
+    for name, intent in plan.intents.items():
+        branch = Branch(intent)
+        node = Node(wiring, name, branch, streams=bool(intent.declared.stream_to), subgraphs=branch.unit.subgraphs)
+        metadata = {"description": intent.description} if intent.description else None
+        add_node(name, node, metadata=metadata, retry_policy=branch.retry_policy)
+        graph.add_edge(name, EVALUATE)
+    add(
+        EVALUATE,
+        partial(guard, decider),
+        "Decides if the work is done.",
+        edges.Edge("route", edges.after_evaluate(plan)),
+    )
+    compactor = Compactor(plan.session.summarize) if plan.session and plan.session.summarize else None
+    add(FINISH, partial(finish, wiring, compactor), "Validates the output.")
+    graph.add_edge(FINISH, END)
+    return graph
+
+
+def compile_graph(wiring: Wiring, **options: Any) -> Graph:
+    graph = build(wiring).compile(**{"name": wiring.plan.name, **options})
+    graph.stream_channels = list(graph.builder.schemas[graph.builder.state_schema])  # Streams leave the ledger out.
+    return graph
+
+
+def _ask(decide: Callable[[Scene], Steps[None]], scene: Scene) -> Steps[Values]:
+    yield from decide(scene)
+    return scene.writes_since(scene.progress.state)

@@ -1,0 +1,105 @@
+"""The graph's channels. None of them raises: a channel that did would leave its thread unreadable."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+from langgraph.channels import BaseChannel, BinaryOperatorAggregate, UntrackedValue
+from langgraph.errors import EmptyChannelError
+
+from warlock_graph.state.encoding import decode, encode_whole_channel, plain
+
+
+class KeyChannel(BaseChannel[Any, Any, Any]):
+    """One state key. It sees all of a step's writes at once, and if there are two, neither lands.
+
+    Writes and checkpoints hold the stored encoding; readers get plain data. None is the same as unset.
+    """
+
+    __slots__ = ("lasting", "value")
+
+    def __init__(self, typ: Any, *, lasting: bool = True) -> None:
+        super().__init__(typ)
+        self.lasting = lasting
+        self.value: Any = None
+
+    @property
+    def ValueType(self) -> Any:
+        return self.typ
+
+    @property
+    def UpdateType(self) -> Any:
+        return self.typ
+
+    def update(self, values: Sequence[Any]) -> bool:
+        if len(values) == 1:
+            self.value = _read(values[0])
+            return True
+        if not self.lasting and self.value is not None:
+            self.value = None
+            return True
+        return False  # No write, or a collision. The guard reports that, since it knows who wrote.
+
+    def get(self) -> Any:
+        if self.value is None:
+            raise EmptyChannelError
+        return self.value
+
+    def is_available(self) -> bool:
+        return self.value is not None
+
+    def checkpoint(self) -> Any:
+        return super().checkpoint() if self.value is None else encode_whole_channel(self.value)
+
+    def from_checkpoint(self, checkpoint: Any) -> Self:
+        return self._holding(None if type(checkpoint) is object else decode(checkpoint))  # LangGraph's "missing".
+
+    def copy(self) -> Self:
+        return self._holding(self.value)
+
+    def _holding(self, value: Any) -> Self:
+        channel = type(self)(self.typ, lasting=self.lasting)
+        channel.key, channel.value = self.key, value
+        return channel
+
+
+def _read(written: Any) -> Any:
+    try:
+        return decode(plain(written, lenient=True))  # Callers and `update_state` may write typed values.
+    except ValueError:
+        return None
+
+
+class Transcript(BinaryOperatorAggregate[Any]):
+    """`messages`, which stays out of the output until there are some."""
+
+    def get(self) -> Any:
+        if not self.is_available():
+            raise EmptyChannelError
+        return self.value
+
+    def is_available(self) -> bool:
+        return bool(self.value)
+
+
+class Causes(UntrackedValue[Any]):
+    """Gathers exceptions from parallel branches. LangGraph never saves an untracked channel."""
+
+    def update(self, values: Sequence[Any]) -> bool:
+        known = [self.value] if self.is_available() else []
+        return bool(values) and super().update(
+            [{key: error for each in [*known, *values] for key, error in each.items()}]
+        )
+
+
+class Branches(KeyChannel):
+    """The outcomes of the intents that just ran, for the guard alone. They are already encoded."""
+
+    def update(self, values: Sequence[Any]) -> bool:
+        before, self.value = self.value, {name: each for write in values for name, each in write.items()} or None
+        return bool(values) or before is not None
+
+    def checkpoint(self) -> Any:
+        return self.value or super().checkpoint()
+
+    def from_checkpoint(self, checkpoint: Any) -> Self:
+        return self._holding(checkpoint if isinstance(checkpoint, dict) else None)
