@@ -1,0 +1,46 @@
+"""Keeps a process's leases alive while its turns run."""
+
+import threading
+from collections.abc import Callable
+
+from warlock_graph.events import logger
+from warlock_graph.sessions.store import Lease
+
+
+class Heartbeat:
+    """A thread, so that a blocked event loop or a slow intent never costs a lease. It ends when none is held."""
+
+    def __init__(self, renew: Callable[[list[Lease]], None], seconds: float) -> None:
+        self._renew, self._seconds = renew, seconds
+        self._leases: set[Lease] = set()
+        self._lock = threading.Lock()
+        self._stopped = threading.Event()
+        self._thread: threading.Thread | None = None
+
+    def add(self, lease: Lease) -> None:
+        with self._lock:
+            self._leases.add(lease)
+            if self._thread is None or not self._thread.is_alive():
+                self._thread = threading.Thread(target=self._beat, name="warlock-heartbeat", daemon=True)
+                self._thread.start()
+
+    def discard(self, lease: Lease) -> bool:
+        """Whether it was held."""
+        with self._lock:
+            held = lease in self._leases
+            self._leases.discard(lease)
+            return held
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def _beat(self) -> None:
+        while not self._stopped.wait(self._seconds):
+            with self._lock:
+                if not (leases := list(self._leases)):
+                    self._thread = None
+                    return
+            try:
+                self._renew(leases)
+            except Exception as error:
+                logger.warning("Leases could not be renewed: %s.", type(error).__name__)

@@ -1,0 +1,181 @@
+"""Runs an operation on a connection from a psycopg pool, sync or async."""
+
+import asyncio
+import re
+import threading
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeVar
+
+from langgraph.checkpoint.postgres import PostgresSaver
+from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
+from langgraph.checkpoint.serde.base import SerializerProtocol
+from psycopg import Connection, OperationalError, ProgrammingError
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.rows import tuple_row
+from psycopg_pool import AsyncConnectionPool, ConnectionPool, PoolClosed, PoolTimeout
+
+from warlock_adapters._sql import Operation
+from warlock_graph.effects import Effect, Steps, adrive, drive, either
+from warlock_graph.errors import ORCHESTRATOR_CONFIG, ConfigError
+
+T = TypeVar("T")
+
+_POOL_SIZE = 10
+_WAIT_SECONDS = 10
+_DEFAULTS = {"connect_timeout": _WAIT_SECONDS, "keepalives_idle": 30, "tcp_user_timeout": 30_000}
+
+
+@dataclass
+class PostgresDatabase:
+    connection: Any
+    saver: PostgresSaver | AsyncPostgresSaver
+
+    def send(self, statement: str, **parameters: Any) -> Steps[Any]:
+        cursor = self.connection.cursor(row_factory=tuple_row)
+        return either(cursor.execute, cursor.execute, _in_dialect(statement), parameters)
+
+    def rows(self, cursor: Any) -> Steps[list[Any]]:
+        return either(cursor.fetchall, cursor.fetchall)
+
+
+@cache
+def _in_dialect(statement: str) -> str:
+    return re.sub(r"(?<![:']):(\w+)", r"%(\1)s", statement).replace("NOW", "date_part('epoch', clock_timestamp())")
+
+
+def _in_transaction(operation: Operation[T], database: PostgresDatabase) -> Steps[T]:
+    # Sent as statements, since psycopg's own transaction block costs a round trip at each end of a pipeline.
+    yield from database.send("BEGIN ISOLATION LEVEL READ COMMITTED")
+    result = yield from operation(database)
+    yield from database.send("COMMIT")
+    return result
+
+
+def _lost_connection(error: OperationalError) -> bool:
+    """After a restart every pooled connection is dead. Operations are idempotent, so one that met one runs again."""
+    return not isinstance(error, PoolTimeout | PoolClosed) and (error.sqlstate or "08").startswith(("08", "57P"))
+
+
+class SyncPool:
+    """Async callers use it from threads, so one pool serves sync code and any number of event loops."""
+
+    def __init__(self, pool: ConnectionPool[Any]) -> None:
+        self._pool = pool
+
+    def run(self, operation: Operation[T], serde: SerializerProtocol, transaction: bool) -> Steps[T]:
+        def checked() -> T:
+            self._open()
+            try:
+                return self._attempt(operation, serde, transaction)
+            except OperationalError as error:
+                if not _lost_connection(error):
+                    raise
+            self._pool.check()
+            return self._attempt(operation, serde, transaction)
+
+        result: T = yield Effect(checked)
+        return result
+
+    def close(self) -> None:
+        """A pool that was passed in is its owner's to close."""
+
+    def _open(self) -> None:
+        """And its owner's to open."""
+
+    def _attempt(self, operation: Operation[T], serde: SerializerProtocol, transaction: bool) -> T:
+        # A saver per operation: each has a lock, which would make sessions queue behind each other.
+        with self._pool.connection() as connection:
+            was_autocommit, connection.autocommit = connection.autocommit, True
+            try:
+                if not transaction:
+                    return drive(operation(PostgresDatabase(connection, PostgresSaver(connection, serde=serde))))
+                with connection.pipeline() as pipeline:
+                    saver = PostgresSaver(connection, pipeline, serde)
+                    return drive(_in_transaction(operation, PostgresDatabase(connection, saver)))
+            finally:
+                if not connection.closed:
+                    connection.rollback()
+                    connection.autocommit = was_autocommit
+
+
+class OwnPool(SyncPool):
+    def __init__(self, dsn: str) -> None:
+        try:
+            given = conninfo_to_dict(dsn)
+        except ProgrammingError:  # Its message quotes the DSN, password and all.
+            message = (
+                "The DSN cannot be read. Use postgresql://user:password@host/db, with special characters %-encoded."
+            )
+            raise ConfigError(message, ORCHESTRATOR_CONFIG) from None
+        # No prepared statements: behind PgBouncer the next transaction may be on another server connection.
+        self._settings: dict[str, Any] = {**_DEFAULTS, **given, "autocommit": True, "prepare_threshold": None}
+        self._opening, self._opened = threading.Lock(), False
+        super().__init__(
+            ConnectionPool(kwargs=self._settings, min_size=1, max_size=_POOL_SIZE, timeout=_WAIT_SECONDS, open=False)
+        )
+
+    def close(self) -> None:
+        self._opened = True
+        self._pool.close()
+
+    def _open(self) -> None:
+        with self._opening:
+            if not self._opened:
+                Connection.connect(**self._settings).close()  # A pool would hide a wrong host or password in a timeout.
+                self._pool.open()
+                self._opened = True
+
+
+class AsyncPool:
+    """It belongs to one event loop. Other threads, such as the heartbeat's, send their work there."""
+
+    def __init__(self, pool: AsyncConnectionPool[Any]) -> None:
+        self._pool = pool
+        self._loop = _running_loop()
+
+    def run(self, operation: Operation[T], serde: SerializerProtocol, transaction: bool) -> Steps[T]:
+        async def checked() -> T:
+            self._loop = asyncio.get_running_loop()
+            try:
+                return await self._attempt(operation, serde, transaction)
+            except OperationalError as error:
+                if not _lost_connection(error):
+                    raise
+            await self._pool.check()
+            return await self._attempt(operation, serde, transaction)
+
+        def from_thread() -> T:
+            if self._loop is None or self._loop is _running_loop() or not self._loop.is_running():
+                raise RuntimeError("an AsyncConnectionPool serves the async methods; for sync ones pass a DSN")
+            return asyncio.run_coroutine_threadsafe(checked(), self._loop).result()
+
+        result: T = yield Effect(from_thread, checked)
+        return result
+
+    def close(self) -> None:
+        """A pool that was passed in is its owner's to close."""
+
+    async def _attempt(self, operation: Operation[T], serde: SerializerProtocol, transaction: bool) -> T:
+        async with self._pool.connection() as connection:
+            was_autocommit = connection.autocommit
+            await connection.set_autocommit(True)
+            try:
+                if not transaction:
+                    return await adrive(
+                        operation(PostgresDatabase(connection, AsyncPostgresSaver(connection, serde=serde)))
+                    )
+                async with connection.pipeline() as pipeline:
+                    saver = AsyncPostgresSaver(connection, pipeline, serde)
+                    return await adrive(_in_transaction(operation, PostgresDatabase(connection, saver)))
+            finally:
+                if not connection.closed:
+                    await connection.rollback()
+                    await connection.set_autocommit(was_autocommit)
+
+
+def _running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None

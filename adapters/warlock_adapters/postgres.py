@@ -1,0 +1,142 @@
+"""Sessions on Postgres, for any number of workers."""
+
+import threading
+import weakref
+from typing import Any, TypeVar
+
+from langgraph.checkpoint.postgres import PostgresSaver
+from psycopg_pool import AsyncConnectionPool, ConnectionPool
+
+from warlock_adapters._postgres_pools import AsyncPool, OwnPool, SyncPool
+from warlock_adapters._sql import IS_FREE, SCHEMA, Database, Operation, PruningStatements, SqlCheckpointer
+from warlock_graph.effects import Steps, either
+from warlock_graph.errors import ORCHESTRATOR_CONFIG, ConfigError
+from warlock_graph.sessions.head import TURN_INDEX
+from warlock_graph.sessions.store import DELTAS
+
+__all__ = ["PostgresCheckpointer"]
+
+T = TypeVar("T")
+
+_SET_UP_LOCK = 0x7761726C6F636B  # "warlock"
+_IS_SET_UP = (
+    "SELECT 1 WHERE to_regclass('warlock_sessions') IS NOT NULL AND to_regclass('checkpoint_migrations') IS NOT NULL"
+)
+
+# It never waits for the row's lock, which a frozen worker may hold.
+_TAKE = f"""
+    WITH taken AS (
+        UPDATE warlock_sessions SET holder = :holder, expires = NOW + :seconds
+        WHERE thread_id = (
+            SELECT thread_id FROM warlock_sessions WHERE thread_id = :thread AND {IS_FREE} FOR UPDATE SKIP LOCKED
+        ) RETURNING 1
+    ), made AS (
+        INSERT INTO warlock_sessions SELECT :thread, :name, :session, 'new', :holder, NOW + :seconds
+        WHERE NOT EXISTS (SELECT FROM warlock_sessions WHERE thread_id = :thread)
+        ON CONFLICT DO NOTHING RETURNING 1
+    ) SELECT FROM taken UNION ALL SELECT FROM made"""
+
+# A worker frozen in the middle of a write keeps the row locked after its lease ran out, and no timeout covers that.
+_EVICT = """
+    SELECT pg_terminate_backend(pid, 2000) FROM pg_stat_activity
+    WHERE xact_start < clock_timestamp() - interval '0.5 s'
+    AND backend_xid = (SELECT xmax FROM warlock_sessions WHERE thread_id = :thread AND expires < NOW)"""
+
+# A session's checkpoints form one line, so a blob that outlives the dropped ones is used by a neighbour of theirs.
+_ROOT = "thread_id = :thread AND checkpoint_ns = ''"
+_DROP = f"""
+    WITH gone AS (
+        DELETE FROM checkpoints WHERE {_ROOT} AND {{which}} RETURNING checkpoint -> 'channel_versions' AS versions
+    ) DELETE FROM checkpoint_blobs USING (
+        SELECT key, value FROM gone, jsonb_each_text(versions)
+        EXCEPT SELECT key, value FROM checkpoints, jsonb_each_text(checkpoint -> 'channel_versions')
+        WHERE {_ROOT} AND checkpoint_id IN ({{neighbours}})
+    ) AS unused WHERE {_ROOT} AND channel = unused.key AND version = unused.value"""
+_OLDEST_KEPT = f"""(
+    SELECT checkpoint_id FROM checkpoints WHERE {_ROOT} AND (metadata ->> '{TURN_INDEX}')::int >= :first_kept_turn
+    ORDER BY checkpoint_id LIMIT 1)"""
+_DROP_STEPS = _DROP.format(which="checkpoint_id > :after AND checkpoint_id < :before", neighbours=":after, :before")
+_DROP_EXPIRED = _DROP.format(which=f"checkpoint_id < {_OLDEST_KEPT}", neighbours=_OLDEST_KEPT)
+
+# A nested graph's namespace has a task id, after a colon, unless the graph keeps its state between calls.
+_SAME_GRAPH = "c.thread_id = :thread AND c.checkpoint_ns = own.checkpoint_ns"
+_DROP_SIDE_ROWS = (
+    f"""DELETE FROM checkpoints AS own WHERE thread_id = :thread AND checkpoint_ns > '' AND (
+        strpos(checkpoint_ns, ':') > 0 OR checkpoint_id < (
+            SELECT max(checkpoint_id) FROM checkpoints AS c WHERE {_SAME_GRAPH}
+            HAVING NOT bool_or(metadata ? '{DELTAS}')))""",
+    f"""DELETE FROM checkpoint_blobs AS own WHERE thread_id = :thread AND checkpoint_ns > '' AND NOT EXISTS (
+        SELECT FROM checkpoints AS c WHERE {_SAME_GRAPH} AND checkpoint -> 'channel_versions' ->> channel = version)""",
+    f"""DELETE FROM checkpoint_writes AS own WHERE thread_id = :thread AND (checkpoint_ns = '' OR NOT EXISTS (
+        SELECT FROM checkpoints AS c WHERE {_SAME_GRAPH} AND c.checkpoint_id = own.checkpoint_id))""",
+)
+
+
+class PostgresCheckpointer(SqlCheckpointer):
+    """LangGraph's Postgres saver, with a lease, a session index and pruning. It connects on first use."""
+
+    _pruning = PruningStatements(_DROP_STEPS, _DROP_EXPIRED, _DROP_SIDE_ROWS)
+
+    def __init__(
+        self, dsn_or_pool: str | ConnectionPool[Any] | AsyncConnectionPool[Any], *, lease_seconds: float = 15
+    ) -> None:
+        super().__init__(lease_seconds)
+        self._pool = _pool_for(dsn_or_pool)
+        self._is_set_up = threading.Event()
+        weakref.finalize(self, self._pool.close)
+
+    def close(self) -> None:
+        """Close the pool, unless it was passed in."""
+        super().close()
+        self._pool.close()
+
+    def get_next_version(self, current: str | None, channel: None) -> str:
+        return PostgresSaver.get_next_version(self, current, channel)  # type: ignore[arg-type]
+
+    def _run(self, operation: Operation[T], *, transaction: bool = False) -> Steps[T]:
+        if not self._is_set_up.is_set():
+            if not (yield from self._pool.run(_has_tables, self.serde, transaction=False)):
+                yield from self._pool.run(_set_up, self.serde, transaction=True)
+            self._is_set_up.set()
+        return (yield from self._pool.run(operation, self.serde, transaction))
+
+    def _take(self, database: Database, claim: dict[str, Any]) -> Steps[bool]:
+        if (yield from _any_rows(database, _TAKE, **claim)):
+            return True
+        return (yield from _any_rows(database, _EVICT, **claim)) and (yield from _any_rows(database, _TAKE, **claim))
+
+
+def _pool_for(given: object) -> SyncPool | AsyncPool:
+    if isinstance(given, ConnectionPool):
+        return SyncPool(given)
+    if isinstance(given, AsyncConnectionPool):
+        return AsyncPool(given)
+    if isinstance(given, str):
+        return OwnPool(given)
+    raise ConfigError(
+        f"PostgresCheckpointer needs a DSN or a psycopg pool, not a {type(given).__name__}.", ORCHESTRATOR_CONFIG
+    )
+
+
+def _any_rows(database: Database, statement: str, **parameters: Any) -> Steps[bool]:
+    return bool((yield from database.rows((yield from database.send(statement, **parameters)))))
+
+
+def _has_tables(database: Database) -> Steps[bool]:
+    """Asked first, so that a role which may not create tables can use them once they exist."""
+    migrated = "SELECT FROM checkpoint_migrations WHERE v = :latest"
+    return (yield from _any_rows(database, _IS_SET_UP)) and (
+        yield from _any_rows(database, migrated, latest=len(PostgresSaver.MIGRATIONS) - 1)
+    )
+
+
+def _set_up(database: Database) -> Steps[None]:
+    """One transaction under a lock, so that workers starting together take turns, through PgBouncer too."""
+    yield from database.send("SELECT pg_advisory_xact_lock(:key)", key=_SET_UP_LOCK)
+    if (yield from _has_tables(database)):
+        return
+    saver: Any = database.saver
+    saver.MIGRATIONS = [each.replace(" CONCURRENTLY", "") for each in saver.MIGRATIONS]  # Not allowed in a transaction.
+    yield from either(saver.setup, saver.setup)
+    for statement in SCHEMA:
+        yield from database.send(statement)

@@ -1,0 +1,32 @@
+"""Finds the sessions whose workers died."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from warlock_graph.effects import Steps, either
+from warlock_graph.results import TurnResult
+from warlock_graph.sessions.store import CRASHED, RUNNING, SessionStore, guarded
+
+_POLL_SECONDS = 0.1
+
+
+def drain(store: SessionStore, name: str, finish: Callable[[str], Steps[TurnResult | None]]) -> Steps[list[TurnResult]]:
+    """A running session is watched until its lease is renewed, which shows a live worker, or runs out."""
+    results = []
+    watched = yield from guarded(store.index(name, unfinished=True))
+    while watched:
+        for session in watched:
+            if session.status == CRASHED and (result := (yield from finish(session.session_id))) is not None:
+                results.append(result)
+        leases = {each.session_id: each.expires for each in watched if each.status == RUNNING and each.expires}
+        if not leases:
+            break
+        yield from either(time.sleep, asyncio.sleep, _POLL_SECONDS)
+        listed = yield from guarded(store.index(name, unfinished=True))
+        watched = [
+            each
+            for each in listed
+            if each.session_id in leases and (each.status == CRASHED or each.expires == leases[each.session_id])
+        ]
+    return results

@@ -1,0 +1,111 @@
+"""A session's latest checkpoint, and what its labels and notes say. These are part of stored format 1."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from langgraph.checkpoint.base import CheckpointTuple
+
+from warlock_graph.results import Question
+from warlock_graph.sessions.store import CRASHED, IDLE, PAUSED
+from warlock_graph.state.encoding import decode, encode, jsonable, plain
+from warlock_graph.state.ledger import BRANCHES, FORMAT, RUN, SESSION, TURN, Outcome, Values, check_format, digest
+from warlock_graph.usage import Counts, latest
+
+# Labels, in a checkpoint's metadata.
+FORMAT_LABEL = "warlock_format"
+NAME = "warlock_name"
+SESSION_ID = "warlock_session"
+KIND = "warlock_kind"
+TURN_KEY = "warlock_turn"  # On a clean turn: a digest of its turn_id.
+TURN_INDEX = "warlock_index"  # On a clean turn.
+BASE = "warlock_base"  # On the other kinds: the checkpoint to roll back to, or "".
+RECOVERIES = "warlock_recoveries"
+ROLLED_BACK = "warlock_rolled_back"  # The latest rolled-back turns, as [turn key, input key] pairs.
+PRUNED = "warlock_pruned"
+
+STEP, CLEAN_TURN, ROLLBACK = "step", "turn", "rollback"
+
+NOTE = "_warlock_note"  # A write on the latest checkpoint that belongs to no task.
+
+_LEDGER = (TURN, RUN, BRANCHES, SESSION)
+
+
+def input_key(value: Any) -> str:
+    return digest(jsonable(encode(plain(value))))
+
+
+@dataclass(frozen=True)
+class Head:
+    saved: CheckpointTuple | None
+
+    @cached_property
+    def labels(self) -> dict[str, Any]:
+        labels = dict(self.saved.metadata) if self.saved else {}
+        check_format(labels.get(FORMAT_LABEL, FORMAT))  # type: ignore[arg-type]
+        return labels
+
+    @property
+    def id(self) -> str:
+        return self.saved.checkpoint["id"] if self.saved else ""
+
+    @property
+    def base(self) -> str:
+        return str(self.labels.get(BASE, self.id))
+
+    @cached_property
+    def values(self) -> Values:
+        """The channels, as a node would read them."""
+        stored = self.saved.checkpoint["channel_values"] if self.saved else {}
+        for channel in (TURN, SESSION):
+            check_format(stored[channel]["format"] if channel in stored else FORMAT)
+        return {name: value if name in _LEDGER else decode(value) for name, value in stored.items()}
+
+    @cached_property
+    def writes(self) -> list[tuple[str, str, Any]]:
+        return list(self.saved.pending_writes or ()) if self.saved else []
+
+    @cached_property
+    def notes(self) -> list[dict[str, Any]]:
+        return sorted((note for _, channel, note in self.writes if channel == NOTE), key=lambda note: note["order"])
+
+    @property
+    def status(self) -> str:
+        """As seen by whoever holds the lease, so never running."""
+        if self.labels.get(KIND) != STEP:
+            return IDLE
+        return PAUSED if self.notes and self.notes[-1]["kind"] == "paused" else CRASHED
+
+    @property
+    def next_index(self) -> int:
+        return int(self.values[SESSION]["turns"]) if SESSION in self.values else 0
+
+    @property
+    def questions(self) -> list[Question]:
+        return [Question(**each) for each in decode(self.notes[-1]["questions"])] if self.status == PAUSED else []
+
+    @property
+    def answers(self) -> dict[str, Any]:
+        """Those given since the turn last paused, which a recovery must give again."""
+        return {key: value for note in self._since_pause for key, value in decode(note.get("answers", {})).items()}
+
+    @property
+    def recoveries(self) -> int:
+        earlier = self.labels.get(RECOVERIES, 0) if len(self._since_pause) == len(self.notes) else 0
+        return int(earlier) + sum(note["kind"] == "recovering" for note in self._since_pause)
+
+    @property
+    def outcomes(self) -> list[Outcome]:
+        """Of the branches that have finished, and that the guard has not seen yet."""
+        finished = [self.values.get(BRANCHES, {}), *(write for _, channel, write in self.writes if channel == BRANCHES)]
+        return [outcome for each in finished for outcome in each.values()]
+
+    @property
+    def usage(self) -> Counts:
+        readings = [*self.outcomes, *self.notes, self.values[RUN]]
+        return latest(*(each.get("usage", {}) for each in readings))
+
+    @property
+    def _since_pause(self) -> list[dict[str, Any]]:
+        pauses = [at for at, note in enumerate(self.notes) if note["kind"] == "paused"]
+        return self.notes[pauses[-1] + 1 :] if pauses else self.notes

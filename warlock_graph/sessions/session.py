@@ -1,0 +1,121 @@
+"""One session of one orchestrator: holding it, and reading what it has stored."""
+
+import random
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+from langgraph.checkpoint.base import CheckpointTuple, empty_checkpoint
+
+from warlock_graph.deadline import Deadline
+from warlock_graph.effects import Steps
+from warlock_graph.errors import SESSION_BUSY, STORE_FAILED, WarlockError
+from warlock_graph.events import logger
+from warlock_graph.graph.intake import last_clean_state
+from warlock_graph.results import Result, TurnResult
+from warlock_graph.sessions import head as labels
+from warlock_graph.sessions.head import Head
+from warlock_graph.sessions.journal import Journal
+from warlock_graph.sessions.store import IDLE, Lease, SessionStore, address, ask_saver, guarded, read
+from warlock_graph.spec.plan import Plan
+from warlock_graph.state import drift
+from warlock_graph.state.encoding import decode
+from warlock_graph.state.ledger import RUN, SESSION, TURN, digest
+from warlock_graph.state.progress import Progress
+
+T = TypeVar("T")
+
+_LONGEST_POLL_SECONDS = 0.1
+_CLOCK_SKEW_SECONDS = 5.0
+
+
+@dataclass(frozen=True)
+class Settings:
+    plan: Plan
+    store: SessionStore
+    keep: int | None
+    lock_timeout: float
+
+
+class Session:
+    def __init__(self, settings: Settings, session_id: str) -> None:
+        self.settings, self.plan, self.store = settings, settings.plan, settings.store
+        self.lease = Lease(settings.plan.name, session_id)
+
+    def holding(self, work: Callable[[], Steps[T]], deadline: Deadline, patience: float | None = None) -> Steps[T]:
+        """Do `work` as the session's only writer."""
+        yield from self._acquire(deadline, self.settings.lock_timeout if patience is None else patience)
+        try:
+            return (yield from work())
+        finally:
+            try:
+                yield from guarded(self.store.release(self.lease))
+            except WarlockError:
+                logger.warning("A session's lease could not be released, and will run out instead.")
+
+    def head(self) -> Steps[Head]:
+        return Head((yield from read(self.store.saver, address(self.lease.thread_id))))
+
+    def journal(self, head: Head, deadline: Deadline, *, release: bool = True) -> Steps[Journal]:
+        # Checkpoints are ordered by their ids, which are clock readings: one from a slow clock would never be read.
+        while head.saved and empty_checkpoint()["id"] <= head.id:
+            ahead = (datetime.fromisoformat(head.saved.checkpoint["ts"]) - datetime.now(UTC)).total_seconds()
+            if abs(ahead) > _CLOCK_SKEW_SECONDS:
+                message = f"This session was last saved {ahead:.0f} s in the future. Synchronise the workers' clocks."
+                raise WarlockError(message, STORE_FAILED)
+            yield from deadline.sleep(max(ahead, 0.001))
+        return Journal(self.store, self.lease, head, self.settings.keep, release=release)
+
+    def turns(self, turn_id: str | None = None) -> Steps[list[TurnResult]]:
+        """The retained clean turns, oldest first; or the one with this id."""
+        wanted = {labels.KIND: labels.CLEAN_TURN} if turn_id is None else {labels.TURN_KEY: digest(turn_id)}
+        thread, limit = address(self.lease.thread_id), None if turn_id is None else 1
+        found = yield from guarded(ask_saver(self.store.saver, "list", thread, filter=wanted, limit=limit))
+        return [self._recorded(each) for each in reversed(found)]
+
+    def state(self) -> Steps[Any]:
+        head = yield from self.head()
+        if SESSION not in head.values:
+            return self.plan.shape.view(self.plan.shape.defaults())
+        saved = head.values[SESSION]["signature"]
+        state = yield from drift.migrated(self.plan, last_clean_state(self.plan, head.values), saved)
+        known, _ = drift.split(self.plan, state)
+        drift.check_values(self.plan, known, saved)
+        return self.plan.shape.view(known)
+
+    def abandon(self) -> Steps[bool]:
+        def roll_back() -> Steps[bool]:
+            head = yield from self.head()
+            if head.status == IDLE:
+                return False
+            journal = yield from self.journal(head, Deadline())
+            yield from journal.roll_back(head.values[TURN]["id"], decode(head.values[TURN]["input"]))
+            return True
+
+        return (yield from self.holding(roll_back, Deadline()))
+
+    def delete(self) -> Steps[None]:
+        yield from self.holding(lambda: guarded(self.store.erase(self.lease)), Deadline())
+
+    def turn_result(self, result: Result, turn_id: str | None, turn_index: int | None, **more: Any) -> TurnResult:
+        return TurnResult(
+            **vars(result), session_id=self.lease.session_id, turn_id=turn_id, turn_index=turn_index, **more
+        )
+
+    def _recorded(self, saved: CheckpointTuple) -> TurnResult:
+        values = Head(saved).values
+        progress = Progress(self.plan, values[TURN], values[RUN], decode(values[SESSION]["state"]))
+        return self.turn_result(progress.result(), values[TURN]["id"], values[TURN]["index"])
+
+    def _acquire(self, deadline: Deadline, patience: float) -> Steps[None]:
+        gives_up, pause = time.monotonic() + patience, 0.005
+        deadline.check()
+        while not (yield from guarded(self.store.acquire(self.lease))):
+            left = gives_up - time.monotonic()
+            if left <= 0:
+                message = f"Another turn held this session for {patience:g} s. Try again, or raise lock_timeout."
+                raise WarlockError(message, SESSION_BUSY)
+            yield from deadline.sleep(min(left, pause * random.uniform(0.5, 1)))
+            pause = min(2 * pause, _LONGEST_POLL_SECONDS)

@@ -1,0 +1,102 @@
+"""The saver that LangGraph is given for one turn. It hands every write to the turn's journal."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    copy_checkpoint,
+)
+from langgraph.types import Interrupt
+
+from warlock_graph.effects import Steps, adrive, drive
+from warlock_graph.sessions.journal import INTERRUPT, RESUME, Journal
+from warlock_graph.sessions.store import Put, PutWrites, address, read
+from warlock_graph.state.encoding import decode, encode, plain
+
+Writes = Sequence[tuple[str, Any]]
+
+
+@dataclass(eq=False)
+class TurnSaver(BaseCheckpointSaver[Any]):
+    journal: Journal
+    start: CheckpointTuple | None
+    """Where the graph starts. It was read when the lease was taken."""
+    reader: BaseCheckpointSaver[Any]
+
+    def get_next_version(self, current: Any, channel: None) -> Any:
+        return self.reader.get_next_version(current, channel)
+
+    def with_allowlist(self, extra_allowlist: Collection[tuple[str, ...]]) -> "TurnSaver":
+        return replace(self, reader=self.reader.with_allowlist(extra_allowlist))
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return drive(self._get(config))
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return await adrive(self._get(config))
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        return drive(self._put(Put(_bare(config), checkpoint, metadata, new_versions)))
+
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        return await adrive(self._put(Put(_bare(config), checkpoint, metadata, new_versions)))
+
+    def put_writes(self, config: RunnableConfig, writes: Writes, task_id: str, task_path: str = "") -> None:
+        drive(self.journal.task_writes(PutWrites(_bare(config), _stored(writes), task_id, task_path)))
+
+    async def aput_writes(self, config: RunnableConfig, writes: Writes, task_id: str, task_path: str = "") -> None:
+        await adrive(self.journal.task_writes(PutWrites(_bare(config), _stored(writes), task_id, task_path)))
+
+    def _get(self, config: RunnableConfig) -> Steps[CheckpointTuple | None]:
+        nested = config["configurable"].get("checkpoint_ns")
+        found = (yield from read(self.reader, _bare(config))) if nested else self.start
+        if found is None:
+            return None
+        writes = [
+            (task, name, decode(each) if name == RESUME else each) for task, name, each in found.pending_writes or ()
+        ]
+        return found._replace(checkpoint=copy_checkpoint(found.checkpoint), pending_writes=writes)
+
+    def _put(self, put: Put) -> Steps[RunnableConfig]:
+        place = put.config["configurable"]
+        yield from self.journal.checkpoint(put)
+        return address(place["thread_id"], put.checkpoint["id"], place["checkpoint_ns"])
+
+
+def _bare(config: RunnableConfig) -> RunnableConfig:
+    place = config["configurable"]
+    return address(place["thread_id"], place.get("checkpoint_id"), place.get("checkpoint_ns", ""))
+
+
+def _stored(writes: Writes) -> Writes:
+    """Questions and answers are users' values too, and LangGraph writes them unencoded."""
+    return [(channel, _ENCODERS[channel](value) if channel in _ENCODERS else value) for channel, value in writes]
+
+
+def _stored_value(value: Any) -> Any:
+    return encode(plain(value, lenient=True))
+
+
+_ENCODERS: dict[str, Callable[[Any], Any]] = {
+    RESUME: _stored_value,
+    INTERRUPT: lambda asked: [Interrupt(_stored_value(each.value), each.id) for each in asked],
+}
