@@ -1,0 +1,82 @@
+import os
+
+# Before LangChain and LangGraph are imported: they read these once.
+os.environ.update(
+    LANGSMITH_TRACING="false",
+    LANGCHAIN_TRACING_V2="false",
+    LANGGRAPH_CLI_NO_ANALYTICS="1",
+    LANGGRAPH_NO_VERSION_CHECK="true",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    ORT_DISABLE_TELEMETRY="1",
+)
+os.environ.setdefault("LANGGRAPH_STRICT_MSGPACK", "true")
+for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "DATABASE_URL"):
+    os.environ.pop(name, None)
+
+import psycopg  # noqa: E402
+import pytest  # noqa: E402
+from hypothesis import settings  # noqa: E402
+from psycopg import sql  # noqa: E402
+from psycopg.conninfo import conninfo_to_dict  # noqa: E402
+
+from benchmarks.throwaway_postgres import HOW_TO_GET, ThrowawayPostgres, find_binaries, new_database  # noqa: E402
+from tests.support.modes import RUNNERS, Awaiting  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=RUNNERS)
+def run(request):
+    """run(supervisor, input, **options) gives the result, through execute, aexecute, stream and astream."""
+    return RUNNERS[request.param]
+
+
+@pytest.fixture(params=["sync", "async"])
+def form(request):
+    """form(x) is x itself, or a stand-in whose methods run their async twins."""
+    return Awaiting if request.param == "async" else lambda target: target
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    if dsn := os.environ.get("WARLOCK_TEST_DSN"):
+        yield dsn
+        return
+    if find_binaries() is None:
+        pytest.skip(f"No Postgres. {HOW_TO_GET}, or set WARLOCK_TEST_DSN.")
+    with ThrowawayPostgres(fsync="off") as server:
+        yield server.dsn
+
+
+@pytest.fixture
+def dsn(postgres_server):
+    """An empty database."""
+    own = new_database(postgres_server)
+    yield own
+    with psycopg.connect(postgres_server, autocommit=True) as connection:
+        name = sql.Identifier(conninfo_to_dict(own)["dbname"])
+        connection.execute(sql.SQL("DROP DATABASE {} WITH (FORCE)").format(name))
+
+
+@pytest.fixture
+def own_postgres():
+    """A server that the test may stop and start."""
+    if find_binaries() is None:
+        pytest.skip(f"No Postgres binaries to restart. {HOW_TO_GET}.")
+    with ThrowawayPostgres() as server:
+        yield server
+
+
+def pytest_terminal_summary(terminalreporter):
+    skipped = terminalreporter.stats.get("skipped", [])
+    if skipped:
+        terminalreporter.section(f"{len(skipped)} TESTS WERE SKIPPED, SO PART OF THE LIBRARY IS UNTESTED", red=True)
+        for reason in sorted({report.longrepr[2] for report in skipped}):
+            terminalreporter.line(reason, red=True)
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.environ.get("WARLOCK_TEST_NO_SKIPS") and reporter and reporter.stats.get("skipped"):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
