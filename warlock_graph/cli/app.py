@@ -1,0 +1,190 @@
+"""The commands, and the one place where a failure becomes a line and an exit status."""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from warlock_graph.cli import INTERRUPTED, sessions
+from warlock_graph.cli.cases import read_cases
+from warlock_graph.cli.conversation import Conversation
+from warlock_graph.cli.drawing import mermaid
+from warlock_graph.cli.parameters import (
+    FAILED,
+    MISTAKE,
+    AsJson,
+    ContextJson,
+    Session,
+    StateJson,
+    TargetName,
+    Timeout,
+    from_json,
+)
+from warlock_graph.cli.scoreboard import score_json, score_with_progress, show_score
+from warlock_graph.cli.target import load
+from warlock_graph.cli.terminal import Mistake, Terminal, counted, terminal
+from warlock_graph.errors import INVALID_INPUT, WarlockError, explain
+
+PROGRAM = "warlock-graph"
+
+app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
+app.add_typer(sessions.app, name="sessions")
+
+
+def run_command(arguments: Sequence[str]) -> int:
+    """Run a command line, and give its exit status."""
+    try:
+        command = typer.main.get_command(app)
+        return command.main(list(arguments) or ["--help"], prog_name=PROGRAM, standalone_mode=False) or 0
+    except typer.Abort:
+        return INTERRUPTED
+    except Exception as error:
+        if os.environ.get("WARLOCK_TRACEBACK"):
+            raise
+        message, status = _explained(error)
+        Terminal().error(message)
+        return status
+
+
+def _explained(error: Exception) -> tuple[str, int]:
+    if isinstance(error, Mistake):
+        return str(error), MISTAKE
+    if isinstance(error, WarlockError):
+        return f"{error.code}: {error}", MISTAKE if error.code == INVALID_INPUT else FAILED
+    if hasattr(error, "format_message"):  # Typer's usage errors, whose class is private.
+        command = getattr(getattr(error, "ctx", None), "command_path", PROGRAM)
+        return f"{error.format_message()} (see `{command} --help`)", MISTAKE
+    return f"{explain(error)} (set WARLOCK_TRACEBACK=1 for the traceback)", FAILED
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        Terminal().line(f"{PROGRAM} {version(PROGRAM)}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Run, check, draw and score a Supervisor or an Orchestrator."""
+
+
+@app.command()
+def run(
+    target: TargetName,
+    message: Annotated[str, typer.Argument(metavar="MESSAGE", help="The input, or - to read it from stdin.")],
+    session: Session = None,
+    state: StateJson = None,
+    context: ContextJson = None,
+    timeout: Timeout = None,
+    as_json: AsJson = False,
+) -> None:
+    """Send one message. Shows the reply, then the path, reasons and tokens."""
+    with terminal(as_json=as_json, exclusive=False) as out:
+        conversation = _conversation(out, target, session, state, context, timeout)
+        result = conversation.send(sys.stdin.read().removesuffix("\n") if message == "-" else message)
+        if getattr(result, "interrupts", None):
+            out.note(conversation.how_to_answer())
+    raise typer.Exit(INTERRUPTED if conversation.cancelled else FAILED if result.error else 0)
+
+
+@app.command()
+def chat(
+    target: TargetName,
+    session: Session = None,
+    state: StateJson = None,
+    context: ContextJson = None,
+    timeout: Timeout = None,
+    as_json: AsJson = False,
+) -> None:
+    """Hold a conversation, and answer its requests for approval."""
+    with terminal(as_json=as_json, exclusive=False) as out:
+        clean = _conversation(out, target, session, state, context, timeout).chat()
+    # A person has seen each failure and moved on. A script has only the status to go by.
+    raise typer.Exit(0 if clean or sys.stdin.isatty() else FAILED)
+
+
+@app.command()
+def check(target: TargetName, as_json: AsJson = False) -> None:
+    """Find what quietly costs money or corrupts output. Calls no model."""
+    with terminal(as_json=as_json) as out:
+        found = load(target)
+        findings = found.check()
+        if as_json:
+            out.json(findings)
+        else:
+            for finding in findings:
+                out.line((finding.code, "bold yellow"))
+                out.fields([("problem", finding.message), ("fix", finding.fix)])
+                out.line()
+            out.line(f"{found.name}: {counted(len(findings), 'finding') if findings else 'no findings'}.")
+    raise typer.Exit(FAILED if findings else 0)
+
+
+@app.command()
+def draw(target: TargetName, as_json: AsJson = False) -> None:
+    """Write the graph as Mermaid text. Uses no network."""
+    with terminal(as_json=as_json) as out:
+        drawing = mermaid(load(target))
+        if as_json:
+            out.json({"mermaid": drawing})
+        else:
+            out.write(drawing)
+
+
+@app.command()
+def score(
+    target: TargetName,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="CSV, TSV or JSON Lines, with text and intent.")],
+    min_accuracy: Annotated[
+        str | None, typer.Option(metavar="X", help="Exit with 1 below this, such as 0.9 or 90%.")
+    ] = None,
+    encoding: Annotated[str | None, typer.Option(metavar="NAME", help="FILE's encoding, if not Unicode.")] = None,
+    context: ContextJson = None,
+    as_json: AsJson = False,
+) -> None:
+    """Measure the first decision against labelled messages. Runs no intent."""
+    with terminal(as_json=as_json) as out:
+        least, given, found = _fraction(min_accuracy), from_json(context, "--context"), load(target)
+        result = score_with_progress(out, found, read_cases(file, found._plan.intents, encoding), given)
+        if as_json:
+            out.json(score_json(result))
+        else:
+            show_score(out, found._plan, result)
+        if least is not None and result.accuracy < least:
+            out.error(f"Accuracy is {result.accuracy:.2%}, below the minimum of {least:.2%}.")
+            raise typer.Exit(FAILED)
+        if len(result.failures) == len(result.cases):
+            out.error(f"Every case failed, the first with: {result.failures[0].error}")
+            raise typer.Exit(FAILED)
+
+
+def _conversation(
+    out: Terminal, target: str, session: str | None, state: str | None, context: str | None, timeout: float | None
+) -> Conversation:
+    return Conversation(
+        out=out,
+        state=from_json(state, "--state"),
+        context=from_json(context, "--context"),
+        target=load(target),
+        target_name=target,
+        session_id=session,
+        timeout=timeout,
+    )
+
+
+def _fraction(text: str | None) -> float | None:
+    if text is None:
+        return None
+    try:
+        # Shifting the point in the text keeps 57% equal to 0.57, which dividing may not.
+        if 0 <= (number := float(f"{text[:-1]}e-2" if text.endswith("%") else text)) <= 1:
+            return number
+    except ValueError:
+        pass
+    raise Mistake(f"--min-accuracy is a share from 0 to 1, such as 0.9 or 90%, and {text!r} is not.")

@@ -1,0 +1,25 @@
+"""The arguments and options that several commands take."""
+
+import json
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from warlock_graph.cli.terminal import Mistake
+
+FAILED, MISTAKE = 1, 2
+
+TargetName = Annotated[str, Argument(metavar="TARGET", help="module:name or path.py:name, from the current folder.")]
+SessionId = Annotated[str, Argument(metavar="SESSION", help="A session's id.")]
+AsJson = Annotated[bool, Option("--json", help="Write JSON, and nothing else, to stdout.")]
+Session = Annotated[str | None, Option(metavar="ID", help="An orchestrator's session. By default, a new one.")]
+ContextJson = Annotated[str | None, Option("--context", metavar="JSON", help="What callbacks get as ctx.context.")]
+StateJson = Annotated[str | None, Option("--state", metavar="JSON", help="State keys to set first.")]
+Timeout = Annotated[float | None, Option(metavar="SECONDS", min=0, help="Cancel a run that takes longer.")]
+
+
+def from_json(text: str | None, option: str) -> Any:
+    try:
+        return None if text is None else json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise Mistake(f"""{option} must be JSON, such as '{{"plan": "pro"}}': {error}""") from error

@@ -1,0 +1,104 @@
+"""Shows a run: its text as it streams, then its path, reasons and tokens."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from warlock_graph.cli.terminal import Terminal, counted, one_line
+from warlock_graph.errors import WarlockError
+from warlock_graph.events import STREAMING, Event
+from warlock_graph.results import Result, TurnResult
+from warlock_graph.state.encoding import jsonable
+from warlock_graph.steps.prompts import show_path
+
+_ENDINGS = ("supervisor.intent.completed", "supervisor.intent.failed", "supervisor.intent.starting")
+
+
+class LiveText:
+    """Writes streamed text. One intent has the screen at a time, and parallel ones wait their turn."""
+
+    def __init__(self, out: Terminal) -> None:
+        self._out = out
+        self._open: dict[str, list[str]] = {}
+        self._live: str | None = None
+        self._waiting: list[str] = []
+        self.shown: list[str] = []
+
+    def take(self, event: Event) -> None:
+        intent = event.data.get("intent", "")
+        if event.type == STREAMING:
+            self._open.setdefault(intent, []).append(event.data["delta"])
+            if self._live == intent:
+                self._out.write(event.data["delta"])
+            elif self._live is None:
+                self._live = intent
+                self._out.write("".join(self._open[intent]))
+        elif event.type in _ENDINGS and intent in self._open:  # An intent that starts again is being retried.
+            self._end(intent)
+
+    def close(self) -> None:
+        for intent in list(self._open):
+            self._end(intent)
+
+    def _end(self, intent: str) -> None:
+        self.shown.append("".join(self._open.pop(intent)))
+        if self._live == intent:
+            self._live = None
+            self._out.write("\n")
+        else:
+            self._waiting.append(self.shown[-1])
+        while self._live is None and self._waiting:
+            self._out.write(self._waiting.pop(0) + "\n")
+
+
+def show_result(out: Terminal, result: Result, streamed: list[str] | None = None) -> None:
+    if out.as_json:
+        out.json(result_json(result))
+    else:
+        if isinstance(result, TurnResult) and result.recovered is not None:
+            out.note(f"A crashed turn was finished first ({result.recovered.report.status}).")
+        if result.reply and result.error is None and not any(result.reply in text for text in streamed or ()):
+            out.write(f"{result.reply}\n")
+        out.fields(_details(result), style="dim")
+        for question in result.interrupts if isinstance(result, TurnResult) else ():
+            out.line((f"{question.intent} asks: ", "bold yellow"), one_line(question.value))
+    if result.error is not None:
+        out.error(f"{result.error.code}: {result.error}")
+
+
+def result_json(result: Result) -> dict[str, Any]:
+    fields = {"status": result.report.status, **vars(result), "error": error_json(result.error)}
+    fields |= {"data": _data(result.data), "state": _data(result.state)}
+    fields["report"] = result.report.model_dump(mode="json")
+    if isinstance(result, TurnResult):
+        fields["recovered"] = result.recovered and result_json(result.recovered)
+        compaction = vars(result.compaction) if result.compaction else {}
+        fields["compaction"] = {name: value for name, value in compaction.items() if name[0] != "_"} or None
+    return fields
+
+
+def error_json(error: WarlockError | None) -> dict[str, str] | None:
+    return None if error is None else {"code": error.code, "message": str(error)}
+
+
+def _data(value: Any) -> Any:
+    return jsonable(dict(value)) if value is not None else None
+
+
+def _details(result: Result) -> Iterator[tuple[str, str]]:
+    report, usage = result.report, result.usage
+    if not result.reply and (data := _data(result.data)):
+        yield "data", one_line(data)
+    ending = f"ended by {report.terminated_by}" if report.terminated_by else report.status
+    yield "path", f"{show_path(report.path) or 'nothing finished'} ({ending})"
+    for snapshot in report.snapshots:
+        decision = snapshot.decision
+        why = f": {one_line(decision.reasoning, 400)}" if decision.reasoning else ""
+        yield "reason", f"{decision.source} chose {show_path([decision.next])}{why}"
+        for name, outcome in snapshot.results.items():
+            if outcome.error is not None and result.error is None:
+                yield "failed", f"{name}: {outcome.error}"
+    roles = ", ".join(f"{role} {count.total_tokens:,}" for role, count in usage.by_role.items())
+    yield "tokens", f"{usage.total_tokens:,} in {counted(usage.calls, 'model call')}" + (f" ({roles})" if roles else "")
+    if isinstance(result, TurnResult):
+        turn = "" if result.turn_index is None else f", turn {result.turn_index}"
+        yield "session", f"{result.session_id}{turn}{' (replayed)' if result.replayed else ''}"

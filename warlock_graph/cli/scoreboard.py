@@ -1,0 +1,69 @@
+"""Shows a score as it is made, and once it is."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from rich.progress import MofNCompleteColumn, Progress
+
+from warlock_graph.cli.results import error_json
+from warlock_graph.cli.target import Target
+from warlock_graph.cli.terminal import Terminal, counted, one_line
+from warlock_graph.routing.scores import Confusion, RungScore, Score
+from warlock_graph.spec.plan import Plan
+
+WORST = 5
+SAMPLES = 3
+
+
+def score_with_progress(out: Terminal, target: Target, cases: Sequence[tuple[Any, str | None]], context: Any) -> Score:
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=out.errors, transient=True, disable=not out.errors.is_terminal) as progress:
+        task = progress.add_task("Scoring", total=len(cases))
+        return target.score(cases, context=context, on_case=lambda _: progress.advance(task))
+
+
+def score_json(score: Score) -> dict[str, Any]:
+    cases = [
+        {**vars(case), "error": error_json(case.error), "costs": {k: v._asdict() for k, v in case.costs.items()}}
+        for case in score.cases
+    ]
+    return {"accuracy": score.accuracy, "rungs": score.rungs, "confusions": score.confusions, "cases": cases}
+
+
+def show_score(out: Terminal, plan: Plan, score: Score) -> None:
+    right = sum(case.correct for case in score.cases)
+    out.line((f"Accuracy {score.accuracy:.1%}", "bold"), f" ({right:,} of {counted(len(score.cases), 'case')})\n")
+    headings = ("Rung", "Asked", "Answered", "Share", "Precision", "Median latency", "Tokens")
+    out.table(headings, map(_rung_row, score.rungs), numbers=True)
+    if undecided := sum(case.rung is None and case.error is None for case in score.cases):
+        out.line(f"\nEvery rung abstained on {counted(undecided, 'case')}.")
+    if score.confusions:
+        more = f" ({WORST} of {len(score.confusions)})" if len(score.confusions) > WORST else ""
+        out.line((f"\nWorst confusions{more}", "bold"))
+    for confusion in score.confusions[:WORST]:
+        pair = f"{confusion.expected or 'no intent'} -> {confusion.picked or 'no intent'}"
+        out.line("\n", (pair, "yellow"), f" ({counted(confusion.count, 'case')})")
+        out.fields(_evidence(plan, score, confusion))
+    if score.failures:
+        out.line((f"\n{counted(len(score.failures), 'case')} failed, and counted as wrong", "bold red"))
+        causes = Counter(one_line(str(case.error), 300) for case in score.failures)
+        out.fields((f"{count} x", cause) for cause, count in causes.most_common(WORST))
+
+
+def _rung_row(rung: RungScore) -> list[str]:
+    precision = "-" if rung.precision is None else f"{rung.precision:.1%}"
+    latency = "-" if rung.latency is None else f"{rung.latency * 1000:,.1f} ms"
+    counts = [f"{rung.asked:,}", f"{rung.answered:,}"]
+    return [rung.name, *counts, f"{rung.share:.1%}", precision, latency, f"{rung.tokens:,}"]
+
+
+def _evidence(plan: Plan, score: Score, confusion: Confusion) -> Iterator[tuple[str, str]]:
+    """Sample messages with the rung that got each wrong, then the descriptions to sharpen."""
+    pair = (confusion.expected, confusion.picked)
+    cases = [case for case in score.cases if (case.expected, case.picked) == pair and case.error is None]
+    for case in cases[:SAMPLES]:
+        yield "message", f'"{one_line(case.text, 160)}"' + (f" (by {case.rung})" if case.rung else "")
+    for name in pair:
+        if name is not None and name in plan.intents:
+            yield "sharpen", f"{name}: {plan.intents[name].description or '(no description)'}"

@@ -1,0 +1,109 @@
+"""All of the command's output. Text is never markup here, and control codes are shown rather than obeyed."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
+from typing import IO, Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from warlock_graph.state.encoding import jsonable
+
+# Control characters but tab and newline, the marks that reorder text, and lone surrogates.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+Piece = str | tuple[str, str]
+"""Text, or text with its style."""
+
+
+class Mistake(Exception):
+    """Something that the user has to put right. Its text names the cause and the fix."""
+
+
+def inert(text: str) -> str:
+    """Each character is dealt with on its own, so a sequence that is split across deltas is harmless too."""
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r", ""))
+
+
+def one_line(value: Any, limit: int | None = None) -> str:
+    text = " ".join((value if isinstance(value, str) else json.dumps(jsonable(value), ensure_ascii=False)).split())
+    return text if limit is None or len(text) <= limit else f"{text[: limit - 3]}..."
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+class Terminal:
+    def __init__(self, *, as_json: bool = False) -> None:
+        self.as_json = as_json
+        self._out, self.errors = _console(sys.stdout), _console(sys.stderr)
+
+    def write(self, text: str) -> None:
+        """Text exactly as it is, but for control codes, and with no newline added."""
+        self._out.file.write(inert(text))
+        self._out.file.flush()
+
+    def line(self, *pieces: Piece) -> None:
+        self._out.print(_text(*pieces), soft_wrap=True)
+
+    def note(self, text: str) -> None:
+        self.errors.print(_text((one_line(text), "dim")), soft_wrap=True)
+
+    def error(self, text: str) -> None:
+        self.errors.print(_text(("error: ", "bold red"), one_line(text)), soft_wrap=True)
+
+    def json(self, value: Any) -> None:
+        self.write(json.dumps(jsonable(value)) + "\n")
+
+    def fields(self, rows: Iterable[tuple[str, str]], style: str = "") -> None:
+        """Labelled values. A terminal wraps each under itself, and a pipe gets it on one line."""
+        rows = [(label, one_line(value)) for label, value in rows]
+        if not self._out.is_terminal:
+            width = max(len(label) for label, _ in rows)
+            for label, value in rows:
+                self.line(f"  {label:<{width}}  {value}")
+            return
+        grid = Table.grid(padding=(0, 0, 0, 2), pad_edge=True)
+        grid.add_column(no_wrap=True, max_width=30)
+        grid.add_column(overflow="fold")
+        for label, value in rows:
+            grid.add_row(_text((label, "dim")), _text((value, style)))
+        self._out.print(grid)
+
+    def table(self, headings: Sequence[str], rows: Iterable[Sequence[str]], *, numbers: bool = False) -> None:
+        table = Table(box=None, pad_edge=False)
+        for position, heading in enumerate(headings):
+            table.add_column(heading, justify="right" if numbers and position else "left", overflow="fold")
+        for row in rows:
+            table.add_row(*(_text(one_line(cell)) for cell in row))
+        self._out.print(table)
+
+    def ask(self, prompt: str) -> str:
+        """A line from the user. Raises EOFError when there are no more."""
+        if not sys.stdin.isatty():
+            return input()
+        with suppress(ImportError):
+            import readline  # noqa: F401  Importing it gives `input` line editing.
+        return input(prompt)
+
+
+@contextmanager
+def terminal(*, as_json: bool = False, exclusive: bool = True) -> Iterator[Terminal]:
+    """While stdout is `exclusive` to the command's result, what the user's own code prints goes to stderr."""
+    opened = Terminal(as_json=as_json)
+    with redirect_stdout(sys.stderr) if as_json or exclusive else nullcontext():
+        yield opened
+
+
+def _console(file: IO[str]) -> Console:
+    # A pipe has no width to fold a table to.
+    return Console(file=file, markup=False, emoji=False, highlight=False, width=None if file.isatty() else 1000)
+
+
+def _text(*pieces: Piece) -> Text:
+    return Text.assemble(*(inert(each) if isinstance(each, str) else (inert(each[0]), each[1]) for each in pieces))
