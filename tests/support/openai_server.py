@@ -190,6 +190,8 @@ def _request_failures(request):
     wants_json = (request.body.get("response_format") or {}).get("type") == "json_object"
     if wants_json and "json" not in request.text.lower():
         yield Failure(400, "A 'json_object' response needs the word 'json' in the messages.", "messages")
+    if any(re.search(r"[\s<|\\/>]", message.get("name") or "") for message in request.messages):
+        yield Failure(400, "A message's 'name' may hold no spaces, slashes, bars or angle brackets.", "messages")
     if not _tool_calls_are_paired(request.messages):
         yield Failure(400, "Each tool call needs its result right after it, and each result its call.", "messages")
 
