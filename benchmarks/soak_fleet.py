@@ -1,0 +1,68 @@
+"""The soak's worker processes, and the signals that they are sent."""
+
+import multiprocessing
+import os
+import signal
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from benchmarks.soak_worker import SLOTS, Delivery, Receipt, Setup, serve
+
+
+@dataclass
+class Sent:
+    delivery: Delivery
+    at: float
+    overdue: bool = False
+
+
+class Worker:
+    """Each has a pipe of its own: a shared queue has a lock, which a killed worker would take with it."""
+
+    def __init__(self, setup: Setup, use_async: bool) -> None:
+        context: Any = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload(["benchmarks.soak_worker"])
+        self.use_async = use_async
+        self.pipe, theirs = context.Pipe()
+        self.sent: dict[int, Sent] = {}
+        self.thaws_at: float | None = None
+        self._process = context.Process(target=serve, args=(theirs, setup, use_async), daemon=True)
+        self._process.start()
+        self._deliveries = 0
+        theirs.close()
+
+    @property
+    def has_room(self) -> bool:
+        return self.thaws_at is None and len(self.sent) < SLOTS
+
+    def send(self, delivery: Delivery) -> None:
+        self._deliveries += 1
+        self.sent[self._deliveries] = Sent(delivery, time.monotonic())
+        self.pipe.send((self._deliveries, delivery))
+
+    def receive(self) -> tuple[Delivery, Receipt]:
+        number, receipt = self.pipe.recv()
+        return self.sent.pop(number).delivery, receipt
+
+    def newly_overdue(self, seconds: float) -> list[Delivery]:
+        late = [each for each in self.sent.values() if not each.overdue and time.monotonic() - each.at > seconds]
+        for each in late:
+            each.overdue = True
+        return [each.delivery for each in late]
+
+    def freeze(self, seconds: float) -> None:
+        os.kill(self._process.pid, signal.SIGSTOP)
+        self.thaws_at = time.monotonic() + seconds
+
+    def thaw_if_due(self) -> None:
+        if self.thaws_at is not None and time.monotonic() >= self.thaws_at:
+            os.kill(self._process.pid, signal.SIGCONT)
+            self.thaws_at = None
+
+    def kill(self) -> list[Delivery]:
+        """Gives the deliveries that it had not reported on."""
+        self._process.kill()
+        self._process.join()
+        self.pipe.close()
+        return [each.delivery for each in self.sent.values()]
