@@ -1,0 +1,124 @@
+"""An orchestrator in a process of its own, which a test can stop at a named point, kill, freeze and thaw."""
+
+import logging
+import multiprocessing
+import os
+import signal
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from types import SimpleNamespace
+
+from tests.support.modes import Awaiting
+from warlock_adapters.postgres import PostgresCheckpointer
+from warlock_adapters.sqlite import SqliteCheckpointer
+from warlock_graph import TurnResult
+
+PATIENCE = 60  # Only a failing test waits this long.
+SHORT_LEASE = 0.3  # For workers that are meant to lose it. The others' leases outlast any stall of a busy machine.
+CLEAN = "awaiting-input"
+
+# Forked from a server that has done the imports, a worker starts in milliseconds.
+_processes = multiprocessing.get_context("forkserver")
+_processes.set_forkserver_preload(["pytest", "tests.faults.bots", __name__])
+
+
+def eventually(condition):
+    """For what only the database can tell."""
+    gives_up = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < gives_up, "the condition never held"
+        time.sleep(0.01)
+
+
+class Worker:
+    def __init__(self, bot, store, ledger, *, use_async, stop_at=None, lease=PATIENCE, **options):
+        (self._calls, calls), (self._gate, gate) = _processes.Pipe(), _processes.Pipe()
+        arguments = calls, gate, bot, store, ledger, use_async, stop_at, lease, options
+        self._process = _processes.Process(target=_serve, args=arguments, daemon=True)
+        self._process.start()
+        calls.close()
+        gate.close()
+
+    def begin(self, method, *args, **options):
+        self._calls.send((method, args, options))
+        return self
+
+    def outcome(self):
+        assert self._calls.poll(PATIENCE), "the worker never answered"
+        outcome = self._calls.recv()
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    def call(self, method, *args, **options):
+        return self.begin(method, *args, **options).outcome()
+
+    def send(self, text, session="s"):
+        """Start a turn whose id is its text."""
+        return self.begin("execute", text, session_id=session, turn_id=text)
+
+    def turn(self, text, session="s"):
+        return self.send(text, session).outcome()
+
+    def stopped(self):
+        """Wait until it is at `stop_at`. It stops there once, and its heartbeat goes on."""
+        assert self._gate.poll(PATIENCE), "the worker never got there"
+        self._gate.recv()
+        return self
+
+    def proceed(self):
+        self._gate.send(None)
+        return self
+
+    def freeze(self):
+        os.kill(self._process.pid, signal.SIGSTOP)
+        return self
+
+    def thaw(self):
+        os.kill(self._process.pid, signal.SIGCONT)
+        return self
+
+    def kill(self):
+        self._process.kill()
+        self._process.join()
+        self._calls.close()
+        self._gate.close()
+
+
+def _serve(calls, gate, bot, store, ledger, use_async, stop_at, lease, options):
+    logging.disable(logging.WARNING)
+    first_time = threading.Lock()
+
+    def at(point):
+        if point == stop_at and first_time.acquire(blocking=False):
+            gate.send(None)
+            gate.recv()
+
+    kind = SqliteCheckpointer if isinstance(store, Path) else PostgresCheckpointer
+    with kind(store, lease_seconds=lease) as checkpointer, suppress(EOFError):
+        target = bot(at, ledger.record, checkpointer=checkpointer, **{"lock_timeout": PATIENCE, **options})
+        target = Awaiting(target) if use_async else target
+        while True:
+            method, args, keywords = calls.recv()
+            try:
+                calls.send(_sendable(getattr(target, method)(*args, **keywords)))
+            except Exception as error:
+                calls.send(error)
+
+
+def _sendable(value):
+    if isinstance(value, list):
+        return [_sendable(each) for each in value]
+    if not isinstance(value, TurnResult):
+        return value
+    return SimpleNamespace(
+        outcome=value.error.code if value.error else value.report.status,
+        message=str(value.error),
+        path=value.report.path,
+        calls=value.usage.calls,
+        questions={each.value: each.id for each in value.interrupts},
+        recovered=_sendable(value.recovered),
+        **{name: getattr(value, name) for name in ("reply", "session_id", "turn_id", "turn_index", "replayed")},
+    )
