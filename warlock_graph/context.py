@@ -37,7 +37,7 @@ class Context:
 
     @cached_property
     def history(self) -> list[BaseMessage]:
-        return list(self._history)
+        return [message.model_copy() for message in self._history]
 
     @property
     def goal(self) -> str | None:

@@ -30,7 +30,7 @@ from warlock_graph.state.messages import to_messages
 from warlock_graph.state.progress import Progress
 from warlock_graph.steps.compaction import Compactor
 from warlock_graph.steps.scene import attributed
-from warlock_graph.tool import callers_context, make_tool
+from warlock_graph.tool import make_tool, tool_options
 
 if TYPE_CHECKING:
     from langchain_core.tools import BaseTool
@@ -67,7 +67,7 @@ class Orchestrator(Definition):
         super().__init__(**supervisor)
         keep = None if keep_snapshots == "all" else keep_snapshots
         self._settings = Settings(self._plan, _store_for(checkpointer), keep, lock_timeout)
-        self._compactor = Compactor(summarize) if summarize else None
+        self._compactor = Compactor(self.name, summarize) if summarize else None
 
     def _complete(self, plan: Plan) -> Plan:
         return with_session(plan, self._session_plan)
@@ -215,7 +215,7 @@ class Orchestrator(Definition):
         return compaction
 
     def _tool_turn(self, session: Any, message: str, config: RunnableConfig) -> Steps[Result]:
-        turn = partial(either, self.execute, self.aexecute, message, context=callers_context())
+        turn = partial(either, self.execute, self.aexecute, message, **tool_options())
         if session is not None:
             return (yield from turn(session_id=(yield from call(session, config)) if callable(session) else session))
         throwaway = f"tool-{uuid4().hex}"

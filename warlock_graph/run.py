@@ -82,7 +82,9 @@ class Call:
         check_size(options.input, "input")
         request.history = to_messages(options.history)
         request.patch = {} if options.state is None else checked_patch(request.plan, options.state)
-        self.config = _isolated(options.config, self.parallelism)
+        config = ensure_config(options.config)
+        request.inside_graph = "langgraph_node" in config["metadata"]
+        self.config = _isolated(config, self.parallelism)
 
 
 @dataclass(frozen=True)
@@ -163,9 +165,9 @@ async def _wind_down(call: Call, task: asyncio.Future[Any]) -> None:
 _winding_down: set[asyncio.Future[Any]] = set()  # The event loop holds its tasks only weakly.
 
 
-def _isolated(config: RunnableConfig | None, parallelism: int | None) -> RunnableConfig:
+def _isolated(config: RunnableConfig, parallelism: int | None) -> RunnableConfig:
     """The caller's callbacks, tags and settings, without its place in another graph, whose saver the run would join."""
-    isolated = ensure_config(config)
+    isolated = config.copy()
     var_child_runnable_config.set(None)
     isolated["configurable"] = _without_position(isolated["configurable"])
     isolated["metadata"] = _without_position(isolated["metadata"])

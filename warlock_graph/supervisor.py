@@ -14,7 +14,7 @@ from warlock_graph.events import Event
 from warlock_graph.results import Result
 from warlock_graph.run import Call, Options, Runner, RunOptions
 from warlock_graph.steps.invocation import graph_input, invoke, result_of
-from warlock_graph.tool import callers_context, make_tool
+from warlock_graph.tool import make_tool, tool_options
 
 if TYPE_CHECKING:
     from langchain_core.tools import BaseTool
@@ -41,7 +41,7 @@ class Supervisor(Definition):
         """A tool with one argument, `message`, that answers with the reply."""
 
         def ask(message: str, config: RunnableConfig) -> Steps[Result]:
-            return (yield from either(self.execute, self.aexecute, message, context=callers_context()))
+            return (yield from either(self.execute, self.aexecute, message, **tool_options()))
 
         return make_tool(self._plan, ask, name, description)
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables import RunnableConfig, ensure_config
+from langgraph.constants import TAG_NOSTREAM
 from langgraph.runtime import get_runtime
 
 from warlock_graph.effects import Steps, adrive, drive
 from warlock_graph.results import Result, TurnResult
+from warlock_graph.run import ResumeOptions
 from warlock_graph.spec.plan import Plan
 from warlock_graph.spec.system_prompt import as_text
 
@@ -40,12 +42,13 @@ def make_tool(plan: Plan, ask: Ask, name: str | None, description: str | None) -
     )
 
 
-def callers_context() -> Any:
-    """The `context` of the graph that called the tool, if one did."""
+def tool_options() -> ResumeOptions:
+    """For the run behind a tool call: the calling graph's `context`, and no tokens in its stream of messages."""
+    config: RunnableConfig = {"tags": [*ensure_config()["tags"], TAG_NOSTREAM]}
     try:
-        return get_runtime().context
+        return {"config": config, "context": get_runtime().context}
     except (RuntimeError, KeyError, AttributeError):
-        return None
+        return {"config": config}
 
 
 def _answer(result: Result) -> str:

@@ -88,7 +88,8 @@ class _Tally(BaseCallbackHandler):
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
         first = next((each for choices in response.generations for each in choices), None)
         spent = getattr(getattr(first, "message", None), "usage_metadata", None) or {}
-        self._add(run_id, [spent.get(key) or 0 for key in ("input_tokens", "output_tokens", "total_tokens")])
+        if spent.get("total_cost") != 0:  # How LangChain marks an answer from the cache.
+            self._add(run_id, [spent.get(key) or 0 for key in ("input_tokens", "output_tokens", "total_tokens")])
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
         # OpenAI's client raises on a cut-off answer, which is billed all the same.

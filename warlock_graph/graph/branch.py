@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from langchain_core.runnables.config import merge_configs, var_child_runnable_config
-from langgraph.errors import GraphBubbleUp
+from langgraph.errors import GraphBubbleUp, ParentCommand
 from langgraph.runtime import get_runtime
 from langgraph.types import RetryPolicy
 
@@ -79,12 +79,16 @@ class Branch:
     def _run_unit(self, scene: Scene, ctx: Context, tap: TokenTap | None) -> Steps[Answer]:
         name = self.intent.name
         config = merge_configs(scene.config, {"callbacks": [tap]}) if tap else scene.config
+        config = self.unit.prepare(scene, config)
         var_child_runnable_config.set(config)
         try:
             with scene.request.meter.charging(name):
                 steps = self.unit.run(scene, ctx, scene.named(name, config))
                 timeout = self.intent.declared.timeout
                 return (yield from steps if timeout is None else Deadline(timeout).limit(steps))
+        except ParentCommand as command:
+            message = f"Intent {name!r} sent a Command to its parent graph, as handoff tools do. Use `next` or `route`."
+            raise WarlockError(message, INTENT_FAILED) from command
         except (GraphBubbleUp, CallbackFailed):
             raise
         except Expired as expired:

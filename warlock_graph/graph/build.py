@@ -61,7 +61,7 @@ def build(wiring: Wiring) -> Builder:
         "Decides if the work is done.",
         edges.Edge("route", edges.after_evaluate(plan)),
     )
-    compactor = Compactor(plan.session.summarize) if plan.session and plan.session.summarize else None
+    compactor = Compactor(plan.name, plan.session.summarize) if plan.session and plan.session.summarize else None
     add(FINISH, partial(finish, wiring, compactor), "Validates the output.")
     graph.add_edge(FINISH, END)
     return graph

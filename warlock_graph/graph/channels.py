@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Self
 
+from langchain_core.messages import HumanMessage
 from langgraph.channels import BaseChannel, BinaryOperatorAggregate, UntrackedValue
 from langgraph.errors import EmptyChannelError
 
@@ -69,16 +70,36 @@ def _read(written: Any) -> Any:
         return None
 
 
+class Arrived(list[Any]):
+    """A transcript that has just been added to, with the messages that came in."""
+
+    incoming: list[Any]
+
+
 class Transcript(BinaryOperatorAggregate[Any]):
-    """`messages`, which stays out of the output until there are some."""
+    """`messages`. It stays out of the output while it is empty and nothing has been written to it."""
+
+    _written: Sequence[Any] = ()
+
+    def update(self, values: Sequence[Any]) -> bool:
+        self._written = values
+        return super().update(values)
 
     def get(self) -> Any:
         if not self.is_available():
             raise EmptyChannelError
+        incoming = self._written[0] if len(self._written) == 1 else None
+        if not isinstance(incoming, list) or not any(isinstance(each, HumanMessage) for each in incoming):
+            return self.value
+        arrived = Arrived(self.value)
+        arrived.incoming = incoming
+        return arrived
+
+    def checkpoint(self) -> Any:
         return self.value
 
     def is_available(self) -> bool:
-        return bool(self.value)
+        return bool(self.value or self._written)
 
 
 class Causes(UntrackedValue[Any]):
@@ -92,11 +113,12 @@ class Causes(UntrackedValue[Any]):
 
 
 class Branches(KeyChannel):
-    """The outcomes of the intents that just ran, for the guard alone. They are already encoded."""
+    """The outcomes of the intents that just ran, already encoded, until the guard clears them by writing none."""
 
     def update(self, values: Sequence[Any]) -> bool:
-        before, self.value = self.value, {name: each for write in values for name, each in write.items()} or None
-        return bool(values) or before is not None
+        if values:
+            self.value = {name: each for write in values for name, each in write.items()} or None
+        return bool(values)
 
     def checkpoint(self) -> Any:
         return self.value or super().checkpoint()

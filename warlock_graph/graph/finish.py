@@ -35,6 +35,8 @@ def finish(wiring: Wiring, compactor: Compactor | None, scene: Scene) -> Steps[V
         writes |= _output_keys(scene, data) | _reply_message(scene)
         if wiring.report_key is not None:
             writes[wiring.report_key] = encode(result.report.model_dump(mode="json"))
+        if not writes.keys() & {"messages", wiring.report_key, *scene.plan.output_keys}:
+            writes |= _restated_output(scene)
         scene.emit(COMPLETED, result=result)
     return writes
 
@@ -68,6 +70,13 @@ def _output_keys(scene: Scene, data: Any) -> Values:
         elif state.get(name) is not None and keys[name].is_input:
             writes[name] = encode(state[name])
     return writes
+
+
+def _restated_output(scene: Scene) -> Values:
+    """`invoke` returns the output as of the last step that set part of it, which may be from before this turn."""
+    state = scene.progress.state
+    name = next((name for name in scene.plan.output_keys if state.get(name) is not None), None)
+    return {"messages": []} if name is None or "messages" in scene.values else {name: encode(state[name])}
 
 
 def _reply_message(scene: Scene) -> Values:

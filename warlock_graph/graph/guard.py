@@ -30,7 +30,7 @@ def guard(decider: Decider, scene: Scene) -> Steps[Values]:
         verdict = yield from _evaluate(scene)
         scene.emit("supervisor.iteration.completed", iteration=iteration, intents=list(outcomes))
         yield from decider.after_iteration(scene, verdict)
-    return scene.writes_since(before)
+    return {BRANCHES: {}, **scene.writes_since(before)}
 
 
 def _close_iteration(scene: Scene) -> dict[str, Outcome]:

@@ -3,13 +3,26 @@
 from typing import Any
 from uuid import uuid4
 
+from langgraph.types import Overwrite
+
 from warlock_graph.effects import Steps
 from warlock_graph.errors import ORCHESTRATOR_CONFIG, WarlockError, explain
-from warlock_graph.graph.transcript import history_and_attachments, read_input
+from warlock_graph.graph.transcript import history_and_attachments, parents_transcript, read_input
 from warlock_graph.spec.plan import Plan
 from warlock_graph.state import drift
 from warlock_graph.state.encoding import decode, encode, plain
-from warlock_graph.state.ledger import FORMAT, RUN, SESSION, TURN, Session, Turn, Values, check_format, new_run
+from warlock_graph.state.ledger import (
+    BRANCHES,
+    FORMAT,
+    RUN,
+    SESSION,
+    TURN,
+    Session,
+    Turn,
+    Values,
+    check_format,
+    new_run,
+)
 from warlock_graph.state.limits import check_size, invalid
 from warlock_graph.steps.deciding import Decider
 from warlock_graph.steps.scene import Scene, now
@@ -19,9 +32,13 @@ from warlock_graph.usage import Meter
 def intake(decider: Decider, scene: Scene) -> Steps[Values]:
     plan, request, values = scene.plan, scene.request, scene.values
     position = None
+    writes: Values = {BRANCHES: {}} if BRANCHES in values else {}
     if request.bare:
         _require_own_checkpoints(scene)
-        request.input, position = read_input(values, nested="|" in _namespace(scene))
+        nested = "|" in _namespace(scene)
+        if nested and (transcript := parents_transcript(values)) is not None:
+            values, writes["messages"] = {**values, "messages": transcript}, Overwrite(transcript)
+        request.input, position = read_input(values, nested=nested)
         check_size(request.input, "input")
         sent = {name: values[name] for name, key in plan.shape.keys.items() if key.is_input and name in values}
         request.patch, request.meter = checked_patch(plan, sent), Meter()
@@ -44,7 +61,7 @@ def intake(decider: Decider, scene: Scene) -> Steps[Values]:
     scene.advance(turn=turn, run=new_run(), state=state, causes={})
     scene.emit("supervisor.starting", name=plan.name, session_id=turn["session_id"], turn_index=turn["index"])
     yield from decider.first(scene)
-    return {TURN: turn, **scene.writes_since(before)}
+    return {**writes, TURN: turn, **scene.writes_since(before)}
 
 
 def checked_patch(plan: Plan, patch: Any) -> dict[str, Any]:

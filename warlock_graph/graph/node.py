@@ -18,6 +18,7 @@ from warlock_graph.graph.transcript import history_and_attachments
 from warlock_graph.spec.plan import Plan
 from warlock_graph.state.ledger import RUN, TURN, Values, check_format
 from warlock_graph.state.progress import Progress
+from warlock_graph.steps.invocation import as_warlock_error
 from warlock_graph.steps.scene import REQUEST, Request, Scene
 from warlock_graph.usage import Meter
 
@@ -80,7 +81,7 @@ class Node(RunnableLambda[Values, Values]):
         except WarlockError as error:
             if bare:
                 request.events.emit("supervisor.error", code=error.code, message=str(error))
-            raise
+            raise as_warlock_error(error) from error.__cause__
         finally:
             if bare:
                 yield from request.events.settle()
@@ -94,6 +95,7 @@ def _bare_request(plan: Plan, values: Values, loop: asyncio.AbstractEventLoop | 
         events=Emitter([plan.on, {"*": runtime.stream_writer}], loop),
         meter=Meter(values[RUN]["usage"] if RUN in values else None),
         bare=True,
+        inside_graph=True,
         history=history,
         attachments=attachments,
         context=runtime.context,

@@ -4,10 +4,21 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
 
+from warlock_graph.graph.channels import Arrived
 from warlock_graph.state.encoding import decode
 from warlock_graph.state.ledger import RUN, SESSION, TURN, ThreadPosition, Values
 from warlock_graph.state.limits import invalid
 from warlock_graph.state.messages import attachments_of, text_of
+
+
+def parents_transcript(values: Values) -> list[BaseMessage] | None:
+    """A parent sends its whole transcript. Gives that, if this graph's copy has messages that it has since dropped."""
+    messages = values.get("messages")
+    if not isinstance(messages, Arrived):
+        return None
+    by_id = {message.id: message for message in messages}
+    sent = [by_id.get(getattr(each, "id", None)) for each in messages.incoming]
+    return None if sent == messages or None in sent else [each for each in sent if each is not None]
 
 
 def read_input(values: Values, *, nested: bool) -> tuple[Any, ThreadPosition]:

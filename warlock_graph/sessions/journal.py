@@ -74,12 +74,13 @@ class Journal:
 
     def task_writes(self, put: PutWrites) -> Steps[None]:
         place, channels = put.config["configurable"], {channel for channel, _ in put.writes}
+        is_result = any(channel == BRANCHES and outcomes for channel, outcomes in put.writes)
         saves: list[Put | PutWrites] = []
         with self._open():
             if INTERRUPT in channels:
                 # Saved with the pause, all at once: half-saved, an old answer could approve the next question.
                 self._questions.append(put)
-            elif place["checkpoint_ns"] or (BRANCHES in channels and place["checkpoint_id"] in self._fan_outs):
+            elif place["checkpoint_ns"] or (is_result and place["checkpoint_id"] in self._fan_outs):
                 saves, self._side_rows = [*self._flush(), put], True
         yield from self._write(saves)
 

@@ -1,17 +1,17 @@
 """Fits an unfinished turn to the present definition. LangGraph would skip a node that is gone, and report success."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple, copy_checkpoint
 
-from warlock_graph.effects import Steps
+from warlock_graph.effects import Steps, call
 from warlock_graph.sessions.head import Head
 from warlock_graph.spec.plan import CLASSIFIER, ROUTER, Plan
 from warlock_graph.state import drift
-from warlock_graph.state.encoding import decode, encode, encode_whole_channel
+from warlock_graph.state.encoding import decode, encode, encode_whole_channel, plain
 from warlock_graph.state.keys import input_channel
-from warlock_graph.state.ledger import BRANCHES, RUN, TURN, Run, Signature
+from warlock_graph.state.ledger import BRANCHES, RUN, TURN, Outcome, Run, Signature
 
 Write = tuple[str, str, Any]
 
@@ -29,12 +29,17 @@ def reopened(plan: Plan, head: Head, saver: BaseCheckpointSaver[Any]) -> Steps[t
     working = {
         name: landed.get(name, head.values.get(input_channel(name), head.values.get(name))) for name in saved["keys"]
     }
+    changed: dict[str, Any] = {}
+    if drift.will_migrate(plan, saved):
+        working |= yield from _folded_updates(plan, head, saved, working)
+        pending = [(task, name, _unshared(each, saved) if name == BRANCHES else each) for task, name, each in pending]
+        changed |= {BRANCHES: _unshared(head.values[BRANCHES], saved)} if BRANCHES in head.values else {}
     state = yield from drift.migrated(plan, decode(turn["kept"]) | drift.worth_storing(plan, working), saved)
     known, kept = drift.split(plan, state)
     drift.check_values(plan, known, saved)
 
     checkpoint = copy_checkpoint(head.saved.checkpoint)
-    changed = {plan.shape.keys[name].channel: encode_whole_channel(value) for name, value in known.items()}
+    changed |= {plan.shape.keys[name].channel: encode_whole_channel(value) for name, value in known.items()}
     changed[TURN] = {**turn, "signature": plan.signature, "kept": encode(kept)}
     version = saver.get_next_version(max(checkpoint["channel_versions"].values()), None)
     checkpoint["channel_values"].update(changed)
@@ -52,8 +57,35 @@ def _check_next_steps(plan: Plan, head: Head, saved: Signature) -> None:
     if gone := [name for name in needed if name not in present]:
         raise drift.drift_error(plan, saved, f"its unfinished turn may need {gone[0]!r}, which is gone")
     for name in (name for outcome in head.outcomes for name in outcome["shared"]):
-        if name not in plan.shape.keys or plan.shape.keys[name].reducer is None:
-            raise drift.drift_error(plan, saved, f"its unfinished turn adds to {name!r}, which no longer has a reducer")
+        _reducer(plan, saved, name)
+
+
+def _reducer(plan: Plan, saved: Signature, name: str) -> Callable[[Any, Any], Any]:
+    if name not in plan.shape.keys or (reducer := plan.shape.keys[name].reducer) is None:
+        raise drift.drift_error(plan, saved, f"its unfinished turn adds to {name!r}, which no longer has a reducer")
+    return reducer
+
+
+def _folded_updates(plan: Plan, head: Head, saved: Signature, state: dict[str, Any]) -> Steps[dict[str, Any]]:
+    """The shared keys with finished branches' updates in them. The guard would add those after `migrate` has run."""
+    folded: dict[str, Any] = {}
+    for outcome in (each for each in head.outcomes if each["version"] == saved["version"]):
+        for name, update in decode(outcome["shared"]).items():
+            reducer, current = _reducer(plan, saved, name), folded.get(name, state.get(name))
+            try:
+                if update is not None:
+                    folded[name] = (
+                        update if current is None else plain((yield from call(reducer, plain(current), update)))
+                    )
+            except Exception as error:
+                raise drift.drift_error(plan, saved, f"the reducer of {name!r} fails on its stored values") from error
+    return folded
+
+
+def _unshared(outcomes: dict[str, Outcome], saved: Signature) -> dict[str, Any]:
+    return {
+        name: {**each, "shared": {}} if each["version"] == saved["version"] else each for name, each in outcomes.items()
+    }
 
 
 def _finished_slices(head: Head, saved: Signature) -> tuple[dict[str, Any], list[Write]]:

@@ -7,7 +7,8 @@ from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.messages import BaseMessage
-from langchain_core.runnables import Runnable
+from langchain_core.runnables import Runnable, RunnableWithFallbacks
+from langchain_core.runnables.base import RunnableBindingBase
 from langgraph.types import RetryPolicy
 
 from warlock_graph.errors import ORCHESTRATOR_CONFIG, SUPERVISOR_CONFIG, ConfigError
@@ -38,6 +39,13 @@ def texts(values: object, what: str, code: str = SUPERVISOR_CONFIG) -> tuple[str
     return tuple(map(str.__str__, listed))
 
 
+def unwrapped(runnable: Any) -> Any:
+    """What is inside `bind`, `with_config`, `with_retry` and `with_fallbacks`."""
+    if isinstance(runnable, RunnableWithFallbacks):
+        return unwrapped(runnable.runnable)
+    return unwrapped(runnable.bound) if isinstance(runnable, RunnableBindingBase) else runnable
+
+
 def _require_text(value: object, what: str) -> None:
     require(value is None or isinstance(value, str), f"{what} must be text, not {value!r}.")
 
@@ -47,9 +55,9 @@ def _check_model_options(owner: Agent | Router | Classifier, *, structured: bool
     named = isinstance(model, str) and bool(model.strip())
     require(named or isinstance(model, Runnable), f"{kind} needs a chat model or a name such as 'openai:gpt-4o-mini'.")
     require(
-        named or not structured or hasattr(model, "with_structured_output"),
+        named or not structured or hasattr(unwrapped(model), "with_structured_output"),
         f"{kind} needs a model with `with_structured_output`, which a {type(model).__name__} lacks. "
-        "Pass the chat model itself, and set retries on it with max_retries=.",
+        "Pass the chat model itself.",
     )
     prompt = owner.system_prompt
     require(isinstance(prompt, str | SystemPrompt | None), f"{kind}'s system_prompt must be text or a SystemPrompt.")

@@ -12,26 +12,26 @@ from warlock_graph.spec.plan import Plan
 class BadTargets(Exception):
     """Its text continues a sentence whose subject is whoever decided."""
 
+    def __init__(self, plan: Plan, problem: str) -> None:
+        super().__init__(f"{problem}. The valid names are {', '.join(plan.intents)}, or END on its own.")
+        self.problem = problem
+
 
 def targets_of(plan: Plan, value: Any) -> list[str]:
     """The distinct intents that a name or a list names, in order. END gives none."""
-
-    def refuse(problem: str) -> BadTargets:
-        return BadTargets(f"{problem}. The valid names are {', '.join(plan.intents)}, or END on its own.")
-
     if isinstance(value, set | frozenset):
         value = sorted(value, key=str)
     listed = list(value) if isinstance(value, list | tuple) else [value]
     listed = [each.value if isinstance(each, Enum) else each for each in listed]
     if unknown := [each for each in listed if not isinstance(each, str) or (each != END and each not in plan.intents)]:
-        raise refuse(f"gave {unknown[0]!r:.80}, which is not an intent")
+        raise BadTargets(plan, f"gave {unknown[0]!r:.80}, which is not an intent")
     names = list(dict.fromkeys(listed))
     if not names:
-        raise refuse("gave an empty list")
+        raise BadTargets(plan, "gave an empty list")
     if END in names and len(names) > 1:
-        raise refuse("gave END beside other names")
+        raise BadTargets(plan, "gave END beside other names")
     if len(names) > plan.max_fan_out:
-        raise refuse(f"gave {len(names)} names, and max_fan_out is {plan.max_fan_out}")
+        raise BadTargets(plan, f"gave {len(names)} names, and max_fan_out is {plan.max_fan_out}")
     return [] if names == [END] else names
 
 

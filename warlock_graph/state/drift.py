@@ -1,6 +1,6 @@
 """Brings stored state into the present definition, or says why it cannot be."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from warlock_graph.effects import Steps, call
@@ -12,10 +12,14 @@ from warlock_graph.state.ledger import Signature
 State = dict[str, Any]
 
 
+def will_migrate(plan: Plan, saved: Signature) -> Callable[..., Any] | None:
+    """The user's `migrate`, if there is one and the version differs."""
+    return plan.session.migrate if plan.session and saved["version"] != plan.version else None
+
+
 def migrated(plan: Plan, stored: State, saved: Signature) -> Steps[State]:
     """The stored state, through `migrate` if the version differs, over the defaults of keys added since."""
-    migrate = plan.session.migrate if plan.session else None
-    if migrate is not None and saved["version"] != plan.version:
+    if migrate := will_migrate(plan, saved):
         try:
             returned = yield from call(migrate, plain(stored), saved["version"])
             if not isinstance(returned, Mapping):

@@ -19,7 +19,7 @@ class State(SimpleNamespace):
     """The state of a supervisor without a `state_schema`. An unset key reads as None."""
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
+        if name.startswith("_") or name == "keys":  # `dict(state)` would take None for a `keys` method.
             raise AttributeError(name)
         return None
 

@@ -12,10 +12,9 @@ from pydantic import BaseModel
 
 from warlock_graph.effects import Steps, blocking, either
 from warlock_graph.spec.declarations import Agent
-from warlock_graph.state.messages import text_of
 from warlock_graph.state.slices import as_model
 from warlock_graph.steps.json_schemas import schema_of
-from warlock_graph.steps.models import ChatModel, suggest_method
+from warlock_graph.steps.models import ChatModel, answer_text, suggest_method
 
 
 @dataclass(frozen=True)
@@ -41,14 +40,9 @@ class AgentRunner:
 
     @cached_property
     def graph(self) -> Runnable[Any, Any]:
-        """The tool loop. It is given a JSON schema, so that its checkpoints name no class of the user's."""
-        from langchain.agents import create_agent
-        from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
+        from warlock_graph.steps.tool_loop import tool_loop
 
-        strategies: dict[str | None, Any] = {"json_schema": ProviderStrategy, "function_calling": ToolStrategy}
-        response_format = self._schema and strategies.get(self.agent.method, dict)(self._schema)
-        model: Any = self._model.load()
-        return create_agent(model, list(self.agent.tools), response_format=response_format, name=self.agent.name)
+        return tool_loop(self.agent, self._model.load(), self._schema)
 
     def run(self, messages: Sequence[BaseMessage], config: RunnableConfig) -> Steps[Answer]:
         if self.agent.tools:
@@ -67,7 +61,7 @@ def converse(graph: Runnable[Any, Any], messages: Sequence[BaseMessage], config:
         raise
     transcript = convert_to_messages(final.get("messages", []))  # Without `add_messages` it may hold dicts or pairs.
     newest_first = list(takewhile(lambda each: not isinstance(each, HumanMessage), reversed(transcript)))
-    text = next((text_of(each) for each in newest_first if isinstance(each, AIMessage) and text_of(each)), None)
+    text = next(filter(None, (answer_text(each) for each in newest_first if isinstance(each, AIMessage))), None)
     artifacts: dict[str, Any] = {}
     for message in reversed(newest_first):
         if isinstance(message, ToolMessage) and isinstance(message.artifact, dict):

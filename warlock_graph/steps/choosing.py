@@ -123,7 +123,7 @@ def _routed(plan: Plan, offered: Sequence[str], given: Any) -> list[str]:
     try:
         targets = targets_of(plan, [END if name == "END" else name for name in names])
     except BadTargets as problem:
-        raise Unusable(str(problem)) from None
+        raise Unusable(f"{problem.problem}. The valid names are {', '.join(offered)}.") from None
     if collision := certain_collision(plan, targets):
         raise Unusable(f"cannot run in parallel: {collision}. Choose one of them.")
     return targets

@@ -21,8 +21,8 @@ from warlock_graph.steps.scene import Request
 
 
 class Compactor:
-    def __init__(self, summarize: Summarize) -> None:
-        self._summarize = summarize
+    def __init__(self, name: str, summarize: Summarize) -> None:
+        self._run_name, self._summarize = f"{name}.summarizer", summarize
         summarizer = summarize.summarizer
         agent = Agent(summarizer) if isinstance(summarizer, Runnable | str) else summarizer
         self._summarizer = AgentRunner(agent) if isinstance(agent, Agent) else agent
@@ -70,7 +70,7 @@ class Compactor:
         if not isinstance(self._summarizer, AgentRunner):
             return (yield from call(self._summarizer, replaced))
         prompt = summarizer_prompt(self._summarizer.agent.system_prompt, replaced)
-        return (yield from self._summarizer.run(prompt, {**config, "run_name": "summarizer"})).value
+        return (yield from self._summarizer.run(prompt, {**config, "run_name": self._run_name})).value
 
 
 class NoSummary(ValueError):

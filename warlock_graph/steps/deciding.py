@@ -146,6 +146,8 @@ def _likely_cause(scene: Scene, source: str) -> str:
     for name, outcome in scene.run["iterations"][-1]["outcomes"].items():
         if outcome["error"]:
             return f"{name} keeps failing ({outcome['error']['message']})."
+    if source == "fallback":
+        return "the router's answers could not be used, and the fallback does not end the run. Give it next=END."
     if not scene.run["may_end"]:
         unmerged = [name for name, outcome in latest.items() if outcome["merged"] is None and outcome["output"]]
         hint = f" {unmerged[-1]} returned text but has no stream_to, so nothing merged." if unmerged else ""

@@ -12,9 +12,9 @@ from warlock_graph.errors import CANCELLED, WarlockError, caused_by
 from warlock_graph.events import COMPLETED
 from warlock_graph.results import Result
 from warlock_graph.state.encoding import encode, plain
-from warlock_graph.state.ledger import RUN, TURN, Values
+from warlock_graph.state.ledger import RUN, TURN, Values, error_of, failure_of
 from warlock_graph.state.progress import Progress
-from warlock_graph.steps.scene import REQUEST, Request
+from warlock_graph.steps.scene import REQUEST, CallbackFailed, Request
 
 _STEPS_PER_ITERATION = 3  # Router, intents, guard.
 _LANGGRAPH_RECURSION_LIMIT = 10_007  # Nested graphs inherit the limit, so it is never set below the default.
@@ -59,6 +59,8 @@ def run_nested(graph: Runnable[Any, Any], request: Request, config: RunnableConf
 def as_warlock_error(error: Exception) -> WarlockError:
     if isinstance(error, Expired):
         return WarlockError(f"The run {error}.", CANCELLED)
+    if isinstance(error, CallbackFailed):  # Raised on by a caller's intent, it is no callback of that run's.
+        return error_of(failure_of(error), error.__cause__)
     return error if isinstance(error, WarlockError) else caused_by(error, "The run failed")
 
 

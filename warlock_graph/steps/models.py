@@ -3,11 +3,13 @@
 import inspect
 import json
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, cast
 
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
-from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig, RunnableWithFallbacks
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableWithFallbacks
+from langchain_core.runnables.base import RunnableBindingBase
 from pydantic import BaseModel
 
 from warlock_graph.effects import Steps, blocking, either
@@ -39,7 +41,7 @@ class ChatModel:
     def __init__(self, declared: Model, method: str | None = None) -> None:
         self._declared = declared
         self._method = method
-        self._model = None if isinstance(declared, str) else _reporting_usage(declared)
+        self._model = None if isinstance(declared, str) else _rewrapped(declared, _reporting_usage)
         self._structured: dict[str, Runnable[Any, Any]] = {}
 
     def load(self) -> Runnable[Any, Any]:
@@ -52,9 +54,7 @@ class ChatModel:
     def text(self, messages: Sequence[BaseMessage], config: RunnableConfig) -> Steps[str]:
         model = self._model or (yield from blocking(self.load))
         answer = yield from either(model.invoke, model.ainvoke, messages, config)
-        if refusal := getattr(answer, "additional_kwargs", {}).get("refusal"):
-            return str(refusal)
-        return text_of(answer) if isinstance(answer, BaseMessage) else str(answer)
+        return answer_text(answer) if isinstance(answer, BaseMessage) else str(answer)
 
     def json(self, messages: Sequence[BaseMessage], schema: Schema, config: RunnableConfig) -> Steps[dict[str, Any]]:
         """One call for an object. It is parsed here: LangChain's parsers lose the answer or accept half of one."""
@@ -67,20 +67,24 @@ class ChatModel:
         try:
             answer = yield from either(model.invoke, model.ainvoke, messages, config)
         except Exception as error:
-            if (problem := _problem_behind(error)) is not None:
-                raise Unusable(problem) from error
+            raise_if_unusable(error)
             suggest_method(error)
             raise
-        return _object_in(answer)
+        return object_in(answer["raw"], answer["parsed"])
 
     def _bind(self, schema: Schema) -> Runnable[Any, Any]:
-        bind = self.load().with_structured_output  # type: ignore[attr-defined]
-        options: dict[str, Any] = {"method": self._method} if self._method else {}
-        can_be_strict = "strict" in inspect.signature(bind).parameters and self._method in (None, "json_schema")
-        if can_be_strict and (strict := strict_form(schema)) is not None:
-            schema, options = strict, {**options, "strict": True}
-        bound: Runnable[Any, Any] = bind(schema, include_raw=True, **options)
-        return bound
+        def structured(model: Any) -> Any:
+            options: dict[str, Any] = {"method": self._method} if self._method else {}
+            takes_strict = "strict" in inspect.signature(model.with_structured_output).parameters
+            strict = strict_form(schema) if takes_strict and self._method in (None, "json_schema") else None
+            options |= {"strict": True} if strict else {}
+            return model.with_structured_output(strict or schema, include_raw=True, **options)
+
+        return _rewrapped(self.load(), structured, absorb_settings=True)
+
+
+def answer_text(message: BaseMessage) -> str:
+    return text_of(message) or str(message.additional_kwargs.get("refusal") or "")
 
 
 def suggest_method(error: Exception) -> None:
@@ -90,26 +94,38 @@ def suggest_method(error: Exception) -> None:
         )
 
 
-def _problem_behind(error: Exception) -> str | None:
-    return next(
-        (_UNUSABLE_ERRORS[kind.__name__] for kind in type(error).mro() if kind.__name__ in _UNUSABLE_ERRORS), None
-    )
+def raise_if_unusable(error: Exception) -> None:
+    """Some clients raise on an answer that asking again may mend."""
+    for kind in type(error).mro():
+        if kind.__name__ in _UNUSABLE_ERRORS:
+            raise Unusable(_UNUSABLE_ERRORS[kind.__name__]) from error
 
 
-def _reporting_usage(model: Any) -> Runnable[Any, Any]:
-    """Away from OpenAI's own endpoint, ChatOpenAI counts a streamed call's tokens only if asked to."""
-    changes: dict[str, Any] = {}
+def _rewrapped(model: Any, change: Callable[[Any], Any], *, absorb_settings: bool = False) -> Runnable[Any, Any]:
+    """Change the chat models inside fallbacks, retries and bindings, and keep those around them."""
+    inner = partial(_rewrapped, change=change, absorb_settings=absorb_settings)
+    changes: dict[str, Any]
     if isinstance(model, RunnableWithFallbacks):
-        changes = {"runnable": _reporting_usage(model.runnable), "fallbacks": [*map(_reporting_usage, model.fallbacks)]}
-    elif isinstance(model, RunnableBinding):
-        changes = {"bound": _reporting_usage(model.bound)}
-    elif isinstance(model, BaseModel) and vars(model).get("stream_usage", False) is None:
-        changes = {"stream_usage": True}
-    return model.model_copy(update=changes) if changes else model  # type: ignore[no-any-return]
+        changes = {"runnable": inner(model.runnable), "fallbacks": [*map(inner, model.fallbacks)]}
+    elif isinstance(model, RunnableBindingBase) and absorb_settings and model.kwargs:
+        # A structured call would not pass `bind(temperature=0)` on, so the model takes it as its own setting.
+        bound: Any = model.bound
+        settings = {name: value for name, value in model.kwargs.items() if name in vars(bound)}
+        changes = {"bound": inner(bound.model_copy(update=settings) if settings else bound), "kwargs": {}}
+    elif isinstance(model, RunnableBindingBase):
+        changes = {"bound": inner(model.bound)}
+    else:
+        return cast(Runnable[Any, Any], change(model))
+    return cast(Runnable[Any, Any], model.model_copy(update=changes))
 
 
-def _object_in(answer: dict[str, Any]) -> dict[str, Any]:
-    raw: AIMessage = answer["raw"]
+def _reporting_usage(model: Any) -> Any:
+    """Away from OpenAI's own endpoint, ChatOpenAI counts a streamed call's tokens only if asked to."""
+    unset = isinstance(model, BaseModel) and vars(model).get("stream_usage", False) is None
+    return model.model_copy(update={"stream_usage": True}) if unset else model
+
+
+def object_in(raw: AIMessage, parsed: Any = None) -> dict[str, Any]:
     if raw.additional_kwargs.get("refusal"):
         raise Unusable("was a refusal.")
     if raw.response_metadata.get("finish_reason") == "length":
@@ -117,8 +133,8 @@ def _object_in(answer: dict[str, Any]) -> dict[str, Any]:
     if raw.tool_calls:
         return raw.tool_calls[0]["args"]
     text = text_of(raw) or next((each["args"] or "" for each in raw.invalid_tool_calls), "")
-    if not text and isinstance(answer["parsed"], dict):
-        return answer["parsed"]
+    if not text and isinstance(parsed, dict):
+        return parsed
     return parse_object(text)
 
 

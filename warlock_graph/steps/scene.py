@@ -33,6 +33,8 @@ class Request:
     deadline: Deadline = field(default_factory=Deadline)
     bare: bool = False
     """True when someone invoked the compiled graph, rather than `execute`."""
+    inside_graph: bool = False
+    """True when the run is part of a graph that someone may be streaming messages from."""
     input: Any = None
     attachments: Sequence[Any] = ()
     history: Sequence[BaseMessage] = ()

@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
-from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 from langgraph.constants import TAG_HIDDEN
 from langgraph.graph.state import CompiledStateGraph
+from langgraph.pregel import Pregel
 
 from warlock_graph.context import Context
 from warlock_graph.effects import Steps, call, either
-from warlock_graph.spec.declarations import Agent
+from warlock_graph.spec.declarations import Agent, unwrapped
 from warlock_graph.spec.plan import Declared, PlannedIntent
 from warlock_graph.spec.system_prompt import as_text, fill
 from warlock_graph.state.messages import text_of
@@ -30,10 +31,24 @@ class Unit:
         self.name = intent.name
         self.declared = intent.declared
         self.unit = intent.declared.unit
+        graph = unwrapped(self.unit)
+        self._is_foreign_graph = bool(graph.tools) if isinstance(graph, Agent) else isinstance(graph, Pregel)
+        is_graph = self._is_foreign_graph or isinstance(graph, Declared)
+        self._saves_steps = is_graph and getattr(graph, "checkpointer", None) is not False
 
     @property
     def subgraphs(self) -> list[Runnable[Any, Any]]:
         return []
+
+    def prepare(self, scene: Scene, config: RunnableConfig) -> RunnableConfig:
+        if not self._saves_steps:
+            # A graph with no saver crashes on an inherited durability of "sync", and this unit may be or call one.
+            place = config["configurable"]
+            config = {**config, "configurable": {key: place[key] for key in place if key != "__pregel_durability"}}
+        if self._is_foreign_graph and scene.request.inside_graph:
+            # Keeps what a nested graph's nodes return out of `stream_mode="messages"`.
+            config = {**config, "tags": [*config.get("tags", ()), TAG_HIDDEN]}
+        return config
 
     def run(self, scene: Scene, ctx: Context, config: RunnableConfig) -> Steps[Answer]:
         return _answer((yield from call(self.unit, (yield from self.given(scene, ctx, ctx)))))
@@ -49,17 +64,24 @@ class RunnableUnit(Unit):
 
     @property
     def subgraphs(self) -> list[Runnable[Any, Any]]:
-        return [self.unit]
+        return [unwrapped(self.unit)]
 
     def run(self, scene: Scene, ctx: Context, config: RunnableConfig) -> Steps[Answer]:
         given = yield from self.given(scene, ctx, ctx.input)
-        config = _quiet(scene, config) if isinstance(self.unit, CompiledStateGraph) else config
+        if isinstance(self.unit, RunnableLambda) and not hasattr(self.unit, "func"):  # It is async only.
+            return _answer((yield from call(self.unit.ainvoke, given, config)))
         return _answer((yield from either(self.unit.invoke, self.unit.ainvoke, given, config)))
 
 
 class MessagesGraphUnit(RunnableUnit):
+    def __init__(self, intent: PlannedIntent) -> None:
+        super().__init__(intent)
+        if isinstance(self.unit, Pregel) and self.unit.checkpointer is True:
+            # It is sent the history each time. A memory of its own would double that, and outlive a rollback.
+            self.unit = self.unit.copy({"checkpointer": None})
+
     def run(self, scene: Scene, ctx: Context, config: RunnableConfig) -> Steps[Answer]:
-        return (yield from converse(self.unit, (yield from self.messages(scene, ctx)), _quiet(scene, config)))
+        return (yield from converse(self.unit, (yield from self.messages(scene, ctx)), config))
 
     def messages(self, scene: Scene, ctx: Context) -> Steps[list[BaseMessage]]:
         history = yield from windowed(scene, scene.plan.history_window.agents)
@@ -81,7 +103,7 @@ class AgentUnit(MessagesGraphUnit):
     def run(self, scene: Scene, ctx: Context, config: RunnableConfig) -> Steps[Answer]:
         prompt = yield from self._system_prompt(scene, ctx)
         messages = [*([sendable(SystemMessage(prompt))] if prompt else []), *(yield from self.messages(scene, ctx))]
-        return (yield from self._runner.run(messages, _quiet(scene, config) if self.unit.tools else config))
+        return (yield from self._runner.run(messages, config))
 
     def _system_prompt(self, scene: Scene, ctx: Context) -> Steps[str]:
         prompt, what = str(self.unit.system_prompt or ""), f"`placeholders` of intent {self.name!r}"
@@ -104,6 +126,7 @@ class SupervisorUnit(RunnableUnit):
             plan=self.unit._plan,
             events=outer.events.for_handlers(self.unit._plan.on),
             deadline=outer.deadline,
+            inside_graph=outer.inside_graph,
             input=(yield from self.given(scene, ctx, ctx.input)),
             attachments=outer.attachments,
             history=outer.history,
@@ -117,19 +140,14 @@ class SupervisorUnit(RunnableUnit):
 
 
 def unit_for(intent: PlannedIntent) -> Unit:
-    unit = intent.declared.unit
+    unit, graph = intent.declared.unit, unwrapped(intent.declared.unit)
     if isinstance(unit, Agent):
         return AgentUnit(intent)
     if isinstance(unit, Declared):
         return SupervisorUnit(intent)
-    if isinstance(unit, CompiledStateGraph) and "messages" in unit.builder.schemas[unit.builder.input_schema]:
+    if isinstance(graph, CompiledStateGraph) and "messages" in graph.builder.schemas[graph.builder.input_schema]:
         return MessagesGraphUnit(intent)
     return RunnableUnit(intent) if isinstance(unit, Runnable) else Unit(intent)
-
-
-def _quiet(scene: Scene, config: RunnableConfig) -> RunnableConfig:
-    """Keep the messages that a nested graph's nodes return out of a bare graph's `messages` stream."""
-    return {**config, "tags": [*config.get("tags", ()), TAG_HIDDEN]} if scene.request.bare else config
 
 
 def _answer(value: Any) -> Answer:
