@@ -76,7 +76,8 @@ class Broker:
     def _dispatch(self) -> None:
         for worker in self._workers:
             worker.thaw_if_due()
-            self._queue.extendleft(worker.newly_overdue(self._setup.lease_seconds))
+            overdue = worker.newly_overdue(self._setup.lease_seconds)
+            self._queue.extendleft(each for each in overdue if each.turn not in self.acknowledged)
         while self._queue and (free := [worker for worker in self._workers if worker.has_room]):
             self._rng.choice(free).send(self._queue.popleft())
             self.deliveries += 1

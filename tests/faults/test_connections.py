@@ -1,6 +1,8 @@
 """Few connections for many sessions, PgBouncer, and workers that start together."""
 
 import asyncio
+import multiprocessing
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from uuid import uuid4
@@ -13,7 +15,7 @@ from psycopg_pool import AsyncConnectionPool, ConnectionPool
 from tests.faults import bots
 from tests.faults.bots import ORDER_STEPS
 from tests.faults.database import TABLES, backends, caught_in_a_write
-from tests.faults.workers import CLEAN, PATIENCE, SHORT_LEASE
+from tests.faults.workers import CLEAN, PATIENCE, SHORT_LEASE, open_store, processes
 from warlock_adapters.postgres import PostgresCheckpointer
 
 ONCE = dict.fromkeys(ORDER_STEPS, 1)
@@ -109,3 +111,37 @@ def test_a_role_that_may_only_read_and_write_rows_runs_and_recovers_turns(spawn,
         finally:
             owner.execute(f"DROP OWNED BY {role}")
             owner.execute(f"DROP ROLE {role}")
+
+
+def preloading_server(store, ledger):
+    """Drains, then forks its workers, as a server does that imports the application first."""
+
+    def work(session):
+        signal.alarm(PATIENCE)
+        for number in range(3):
+            bot.execute(f"{session}{number}", session_id=session).raise_for_error()
+
+    with open_store(store) as checkpointer:
+        bot = bots.order(lambda _: None, ledger.record, checkpointer=checkpointer)
+        bot.drain()
+        children = [multiprocessing.get_context("fork").Process(target=work, args=[session]) for session in "abc"]
+        for child in children:
+            child.start()
+        for child in children:
+            child.join()
+        assert [child.exitcode for child in children] == [0, 0, 0]
+        work("parent")
+
+
+@pytest.mark.parametrize("store", ["dsn", "sqlite_file"])
+def test_a_checkpointer_that_was_used_before_a_fork_works_in_the_children(request, ledger, store):
+    store = request.getfixturevalue(store)
+    server = processes.Process(target=preloading_server, args=(store, ledger))
+
+    server.start()
+    server.join()
+
+    assert server.exitcode == 0
+    with open_store(store) as checkpointer:
+        bot = bots.order(lambda _: None, ledger.record, checkpointer=checkpointer)
+        assert [bot.state(each).applied for each in "abc"] == [[f"{each}{n}" for n in range(3)] for each in "abc"]

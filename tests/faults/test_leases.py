@@ -1,11 +1,16 @@
 """One writer at a time, among processes that compete, stall and wake up."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import psycopg
 import pytest
 
+from tests.faults import bots
 from tests.faults.bots import ORDER_STEPS
-from tests.faults.database import caught_in_a_write, contents, query, wait_for_a_saved_branch
-from tests.faults.workers import CLEAN, SHORT_LEASE, eventually
+from tests.faults.database import backends, caught_in_a_write, contents, query, wait_for_a_saved_branch
+from tests.faults.workers import CLEAN, PATIENCE, SHORT_LEASE, eventually
+from warlock_adapters.postgres import PostgresCheckpointer
 
 ONCE = dict.fromkeys(ORDER_STEPS, 1)
 LEASE_LOST = "ORCHESTRATOR_LEASE_LOST"
@@ -99,3 +104,40 @@ def test_a_turn_longer_than_the_lease_keeps_its_session(request, spawn, runs, st
 
     assert slow.proceed().outcome().outcome == CLEAN
     assert (runs("a"), runs("b")) == (ONCE, {})
+
+
+def test_a_worker_that_lost_its_lease_and_stalls_again_does_not_block_its_successor(spawn, dsn):
+    sleeper = spawn(dsn, stop_at="charge", lease=SHORT_LEASE).send("a").stopped()
+    wait_for_a_saved_branch(dsn)
+    sleeper.freeze()
+    successor = spawn(dsn, stop_at="charge").begin("resume", "s").stopped()
+    with psycopg.connect(dsn) as blocker:  # Both have the same branch's result to save.
+        blocker.execute("LOCK TABLE checkpoint_writes IN SHARE MODE")
+        sleeper.thaw().proceed()
+        eventually(lambda: sleeper.has_answered or backends(dsn, "wait_event = 'relation'"))
+        sleeper.freeze()
+
+    assert successor.proceed().outcome().reply == "a a a"
+    assert sleeper.thaw().outcome().outcome in (LEASE_LOST, "STORE_FAILED")
+
+
+def test_one_locked_session_does_not_cost_the_workers_other_sessions_their_leases(dsn, ledger):
+    def at(point):
+        if point == "reserve":
+            inside.wait()
+            may_finish.wait()
+
+    inside, may_finish = threading.Barrier(3, timeout=PATIENCE), threading.Event()
+    with PostgresCheckpointer(dsn, lease_seconds=1.5) as checkpointer, ThreadPoolExecutor(2) as threads:
+        bot = bots.order(at, ledger.record, checkpointer=checkpointer)
+        turns = [threads.submit(bot.execute, session, session_id=session) for session in ("locked", "other")]
+        try:
+            inside.wait()
+            with psycopg.connect(dsn) as blocker:
+                blocker.execute("SELECT FROM warlock_sessions WHERE session_id = 'locked' FOR UPDATE")
+                lead = "SELECT max(expires) - min(expires) FROM warlock_sessions"
+                eventually(lambda: query(dsn, lead)[0][0] > 1)
+        finally:
+            may_finish.set()
+
+        assert [turn.result().error for turn in turns] == [None, None]

@@ -1,7 +1,10 @@
 """Postgres stops, as in a crash, and comes back."""
 
 import logging
+import socket
 import traceback
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 from psycopg_pool import ConnectionPool
@@ -9,7 +12,7 @@ from psycopg_pool import ConnectionPool
 from tests.faults import bots
 from tests.faults.bots import ORDER_STEPS
 from tests.faults.database import caught_in_a_write
-from tests.faults.workers import CLEAN, SHORT_LEASE
+from tests.faults.workers import CLEAN, PATIENCE, SHORT_LEASE
 from warlock_adapters.postgres import PostgresCheckpointer
 from warlock_graph import WarlockError
 
@@ -84,3 +87,16 @@ def test_a_server_that_is_down_gives_store_failed_without_the_password(form, own
         own_postgres.start()
 
         assert [bot.execute("a", session_id="s").turn_index for bot in orchestrators] == [0, 1]
+
+
+def test_callers_do_not_queue_behind_each_other_for_a_host_that_never_answers(ledger):
+    with socket.create_server(("127.0.0.1", 0)) as silent, ThreadPoolExecutor(3) as threads:
+        silent.settimeout(PATIENCE)
+        dsn = f"host=127.0.0.1 port={silent.getsockname()[1]} connect_timeout={2 * PATIENCE} sslmode=disable"
+        with PostgresCheckpointer(dsn) as checkpointer, silent, ExitStack() as unanswered:
+            bot = bots.order(lambda _: None, ledger.record, checkpointer=checkpointer)
+            turns = [threads.submit(bot.execute, "a", session_id=session) for session in "abc"]
+            for _ in turns:
+                unanswered.enter_context(silent.accept()[0])
+
+        assert [turn.result().error.code for turn in turns] == ["STORE_FAILED"] * 3

@@ -15,13 +15,13 @@ from warlock_adapters.postgres import PostgresCheckpointer
 from warlock_adapters.sqlite import SqliteCheckpointer
 from warlock_graph import TurnResult
 
-PATIENCE = 60  # Only a failing test waits this long.
-SHORT_LEASE = 0.3  # For workers that are meant to lose it. The others' leases outlast any stall of a busy machine.
+PATIENCE = 45  # Only a failing test waits this long.
+SHORT_LEASE = 0.15  # For workers that are meant to lose it. The others' leases outlast any stall of a busy machine.
 CLEAN = "awaiting-input"
 
 # Forked from a server that has done the imports, a worker starts in milliseconds.
-_processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload(["pytest", "tests.faults.bots", __name__])
+processes = multiprocessing.get_context("forkserver")
+processes.set_forkserver_preload(["pytest", "tests.faults.bots", __name__])
 
 
 def eventually(condition):
@@ -32,11 +32,15 @@ def eventually(condition):
         time.sleep(0.01)
 
 
+def open_store(store, **options):
+    return (SqliteCheckpointer if isinstance(store, Path) else PostgresCheckpointer)(store, **options)
+
+
 class Worker:
     def __init__(self, bot, store, ledger, *, use_async, stop_at=None, lease=PATIENCE, **options):
-        (self._calls, calls), (self._gate, gate) = _processes.Pipe(), _processes.Pipe()
+        (self._calls, calls), (self._gate, gate) = processes.Pipe(), processes.Pipe()
         arguments = calls, gate, bot, store, ledger, use_async, stop_at, lease, options
-        self._process = _processes.Process(target=_serve, args=arguments, daemon=True)
+        self._process = processes.Process(target=_serve, args=arguments, daemon=True)
         self._process.start()
         calls.close()
         gate.close()
@@ -44,6 +48,10 @@ class Worker:
     def begin(self, method, *args, **options):
         self._calls.send((method, args, options))
         return self
+
+    @property
+    def has_answered(self):
+        return self._calls.poll()
 
     def outcome(self):
         assert self._calls.poll(PATIENCE), "the worker never answered"
@@ -96,8 +104,7 @@ def _serve(calls, gate, bot, store, ledger, use_async, stop_at, lease, options):
             gate.send(None)
             gate.recv()
 
-    kind = SqliteCheckpointer if isinstance(store, Path) else PostgresCheckpointer
-    with kind(store, lease_seconds=lease) as checkpointer, suppress(EOFError):
+    with open_store(store, lease_seconds=lease) as checkpointer, suppress(EOFError):
         target = bot(at, ledger.record, checkpointer=checkpointer, **{"lock_timeout": PATIENCE, **options})
         target = Awaiting(target) if use_async else target
         while True:
