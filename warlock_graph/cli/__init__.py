@@ -4,8 +4,11 @@ import io
 import os
 import signal
 import sys
+import threading
+from contextlib import suppress
 
 INTERRUPTED = 130
+GRACE_SECONDS = 5
 
 
 def main() -> None:
@@ -20,9 +23,15 @@ def main() -> None:
         status = run_command(sys.argv[1:])
     except KeyboardInterrupt:
         status = INTERRUPTED
-    # At exit Python waits for threads, and a cancelled intent's function may still be running in one.
+    _exit(status)
+
+
+def _exit(status: int) -> None:
+    """Python waits for its threads at exit, and a cancelled intent's function may be stuck in one."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    if status == INTERRUPTED:
+    with suppress(OSError):
         sys.stdout.flush()
-        os._exit(status)
+    watchdog = threading.Timer(0 if status == INTERRUPTED else GRACE_SECONDS, os._exit, [status])
+    watchdog.daemon = True
+    watchdog.start()
     sys.exit(status)

@@ -98,9 +98,8 @@ def _table(lines: list[str], start: int, delimiter: str, header: list[str]) -> I
         if "".join(cells[len(header) :]).strip():
             raise _BadLine(number, f"there are more cells than columns. Quote text that holds {delimiter!r}.")
         if len(cells) <= max(text_at, intent_at):
-            if delimiter != "\t":  # Editors trim a last tab. They leave a last comma.
-                raise _BadLine(number, f"a cell is missing. For a message that has no intent, keep the {delimiter!r}.")
-            cells += [""] * len(header)
+            fix = f"For a message that has no intent, write none after a {delimiter!r}."
+            raise _BadLine(number, f"a cell is missing. {fix}")
         yield _Row(number, cells[text_at], cells[intent_at])
 
 

@@ -141,6 +141,7 @@ class Conversation:
                 live.take(event)
         except KeyboardInterrupt:
             self.cancelled = True
+            self.out.end_typed_line()
         finally:
             cancel.set()
         result = work.result()

@@ -8,6 +8,7 @@ from warlock_graph.errors import WarlockError
 from warlock_graph.events import STREAMING, Event
 from warlock_graph.results import Result, TurnResult
 from warlock_graph.state.encoding import jsonable
+from warlock_graph.state.keys import State
 from warlock_graph.steps.prompts import show_path
 
 _ENDINGS = ("supervisor.intent.completed", "supervisor.intent.failed", "supervisor.intent.starting")
@@ -67,7 +68,7 @@ def show_result(out: Terminal, result: Result, streamed: list[str] | None = None
 
 def result_json(result: Result) -> dict[str, Any]:
     fields = {"status": result.report.status, **vars(result), "error": error_json(result.error)}
-    fields |= {"data": _data(result.data), "state": _data(result.state)}
+    fields |= {"data": state_json(result.data), "state": state_json(result.state)}
     fields["report"] = result.report.model_dump(mode="json")
     if isinstance(result, TurnResult):
         fields["recovered"] = result.recovered and result_json(result.recovered)
@@ -80,13 +81,13 @@ def error_json(error: WarlockError | None) -> dict[str, str] | None:
     return None if error is None else {"code": error.code, "message": str(error)}
 
 
-def _data(value: Any) -> Any:
-    return jsonable(dict(value)) if value is not None else None
+def state_json(value: Any) -> Any:
+    return jsonable(dict(iter(value)) if isinstance(value, State) else value)
 
 
 def _details(result: Result) -> Iterator[tuple[str, str]]:
     report, usage = result.report, result.usage
-    if not result.reply and (data := _data(result.data)):
+    if not result.reply and (data := state_json(result.data)):
         yield "data", one_line(data)
     ending = f"ended by {report.terminated_by}" if report.terminated_by else report.status
     yield "path", f"{show_path(report.path) or 'nothing finished'} ({ending})"

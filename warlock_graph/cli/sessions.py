@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from warlock_graph.cli.parameters import FAILED, AsJson, ContextJson, SessionId, TargetName, Timeout, from_json
-from warlock_graph.cli.results import error_json, result_json, show_result
+from warlock_graph.cli.results import error_json, result_json, show_result, state_json
 from warlock_graph.cli.target import load, with_sessions
 from warlock_graph.cli.terminal import Mistake, Terminal, counted, one_line, terminal
 from warlock_graph.effects import drive
@@ -122,7 +122,7 @@ def _status(bot: Orchestrator, session_id: str) -> str:
 
 def _state(bot: Orchestrator, session_id: str) -> tuple[dict[str, Any] | None, WarlockError | None]:
     try:
-        return dict(bot.state(session_id)), None
+        return state_json(bot.state(session_id)), None
     except WarlockError as error:
         if error.code != DRIFT:
             raise

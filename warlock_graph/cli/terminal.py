@@ -89,7 +89,16 @@ class Terminal:
             return input()
         with suppress(ImportError):
             import readline  # noqa: F401  Importing it gives `input` line editing.
-        return input(prompt)
+        try:
+            return input(prompt)
+        except (EOFError, KeyboardInterrupt):
+            self.end_typed_line()
+            raise
+
+    def end_typed_line(self) -> None:
+        """Ctrl-C and Ctrl-D leave the cursor where it was."""
+        if self.errors.is_terminal:
+            self.errors.line()
 
 
 @contextmanager
