@@ -69,7 +69,7 @@ def test_input_wins_over_the_last_human_message(form):
         [{"role": "user", "content": [{"type": "text", "text": "hel"}, {"type": "text", "text": "lo"}]}],
         [HumanMessage(["hel", {"type": "text", "text": "lo"}, IMAGE])],
     ],
-    ids=repr,
+    ids=["text", "texts", "message", "pair", "JSON pair", "role dict", "type dict", "blocks", "blocks with an image"],
 )
 def test_messages_are_taken_as_apps_send_them(form, messages):
     out = form(saved(replying(echo))).invoke({"messages": messages}, THREAD)

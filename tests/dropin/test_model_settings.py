@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from tests.dropin.helpers import THREAD, parent_of, picks, replying, say
 from tests.support.openai_server import API_KEY, Failure, OpenAIServer
-from warlock_graph import END, Agent, Classifier, ConfigError, Intent, Orchestrator, Router, Summarize, Supervisor
+from warlock_graph import END, Agent, Classifier, Intent, Orchestrator, Router, Summarize, Supervisor
 from warlock_graph.testing import ScriptedModel
 
 ROLES = ["classifier", "facts", "function", "graph", "router", "tooled", "write"]
@@ -143,10 +143,12 @@ def test_a_rate_limiter_sees_every_call(run):
     assert len(limiter.passed) == len(ROLES)
 
 
-def test_a_cache_answers_a_repeated_run(run):
+def test_a_cache_answers_a_repeated_run_at_no_cost(run):
     model = ScriptedModel(answer, cache=InMemoryCache())
     desk = every_role(model)
-    assert [run(desk, "a").reply for _ in range(2)] == ["text", "text"]
+    first, second = run(desk, "a"), run(desk, "a")
+    assert (first.reply, second.reply) == ("text", "text")
+    assert (first.usage.calls, second.usage.calls, second.usage.total_tokens) == (len(ROLES), 0, 0)
     assert len(model.requests) == len(ROLES)
 
 
@@ -171,6 +173,20 @@ def test_a_configurable_model_follows_the_callers_config(form):
     assert [request.model for request in server.requests] == ["large"] * len(ROLES)
 
 
-def test_a_model_wrapped_by_with_retry_is_refused_with_the_way_out():
-    with pytest.raises(ConfigError, match="max_retries"):
-        Router(ScriptedModel().with_retry())
+def test_a_model_wrapped_by_with_retry_is_retried_as_classifier_agent_and_router(form):
+    model = ScriptedModel([ConnectionError("down"), answer] * 4)
+    retrying = model.with_retry(wait_exponential_jitter=False)
+    intents = {
+        "facts": Intent(Agent(retrying, output=Facts), description="Facts."),
+        "write": Intent(Agent(retrying), description="Replies.", next=END),
+    }
+    desk = Supervisor(name="desk", intents=intents, classifier=Classifier(retrying), router=Router(retrying))
+    result = form(desk).execute("a")
+    assert (result.error, result.reply) == (None, "text")
+    model.assert_finished()
+
+
+def test_settings_bound_to_a_model_reach_the_calls_that_have_no_tools(form):
+    with OpenAIServer(answer) as server:
+        form(every_role(server.model().bind(temperature=0.25))).execute("a").raise_for_error()
+    assert {request.body.get("temperature") for request in server.requests if not request.tools} == {0.25}

@@ -3,17 +3,18 @@ from typing import Annotated
 
 import pytest
 from langchain.agents import create_agent
-from langchain_core.messages import RemoveMessage
+from langchain_core.messages import RemoveMessage, SystemMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.config import get_store
 from langgraph.errors import InvalidUpdateError
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
 from pydantic import BaseModel
 
-from tests.dropin.helpers import THREAD, counter, echo, one_node, only, parent_of, replying, saved, say, texts
+from tests.dropin.helpers import THREAD, counter, echo, one_node, only, parent_of, replying, saved, say, streamed, texts
 from warlock_graph import Agent, Orchestrator, Summarize, Supervisor, WarlockError
 from warlock_graph.testing import ScriptedModel, tool_call
 
@@ -40,6 +41,21 @@ def test_messages_that_the_parent_removed_stay_removed(form, nested):
     first = app.invoke(say("a"), THREAD)["messages"]
     app.update_state(THREAD, {"messages": [RemoveMessage(each.id) for each in first]})
     assert texts(app.invoke(say("b"), THREAD)["messages"]) == ["b", "0 before"]
+
+
+def test_a_parent_that_trims_on_every_turn_keeps_its_order_across_a_pause(form, nested):
+    def trim(state):
+        memo = SystemMessage("memo", id="memo")
+        return {"messages": [RemoveMessage(REMOVE_ALL_MESSAGES), memo, *state["messages"][-2:]]}
+
+    child = nested(lambda ctx: f"{interrupt('?')} after {len(ctx.history)}")
+    builder = StateGraph(MessagesState).add_sequence([trim, ("support", child)]).add_edge(START, "trim")
+    app = form(builder.compile(checkpointer=InMemorySaver()))
+    for text in "abc":
+        (question,) = app.invoke(say(text), THREAD)["__interrupt__"]
+        chunks = streamed(app, Command(resume={question.id: text.upper()}), subgraphs=True)
+    assert texts(app.get_state(THREAD).values["messages"]) == ["memo", "B after 2", "c", "C after 2"]
+    assert texts(chunks) == ["C after 2"]
 
 
 def test_turns_that_other_nodes_answered_are_history(form, nested):

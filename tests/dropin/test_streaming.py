@@ -24,6 +24,12 @@ def look_up() -> str:
     return saying("tool talk").invoke("where is it").text
 
 
+@tool("look_up")
+def look_up_quietly() -> str:
+    """Find the order. LangGraph streams a model call in a `create_agent` writer's tools unless it has this tag."""
+    return saying("tool talk", tags=["nostream"]).invoke("where is it").text
+
+
 def looks_up_then_says(text):
     return ScriptedModel(lambda request: text if request.messages[-1].type == "tool" else tool_call("look_up"))
 
@@ -49,7 +55,7 @@ WRITERS = {
     "function": lambda: lambda ctx: REPLY,
     "function with a model": lambda: lambda ctx: saying(REPLY).invoke("x").text,
     "chain": lambda: saying(REPLY) | StrOutputParser(),
-    "create_agent": lambda: create_agent(looks_up_then_says(REPLY), [look_up]),
+    "create_agent": lambda: create_agent(looks_up_then_says(REPLY), [look_up_quietly]),
     "Agent with tools": lambda: Agent(looks_up_then_says(REPLY), tools=[look_up]),
     "graph without a model": lambda: one_node(lambda state: {"messages": [AIMessage(REPLY)]}),
     "supervisor": lambda: routed(Agent(saying(REPLY))),
@@ -94,6 +100,12 @@ def test_the_custom_stream_carries_this_supervisors_events(form, writer):
     assert events[-1].data["result"].reply == REPLY
 
 
+def test_streaming_events_leave_out_a_model_in_the_writers_tools_even_without_a_tag(form):
+    desk = replying(create_agent(looks_up_then_says(REPLY), [look_up]))
+    events = form(desk.compile()).stream(say("a"), stream_mode="custom")
+    assert "".join(each.data.get("delta", "") for each in events) == REPLY
+
+
 def test_events_reach_a_parent_that_streams_subgraphs(form):
     app = form(parent_of(routed(Agent(saying(REPLY))).compile()))
     events = [event for _, event in app.stream(say("a"), THREAD, stream_mode="custom", subgraphs=True)]
@@ -115,5 +127,7 @@ def test_astream_events_shows_the_writers_tokens_under_its_run_name():
 
 @pytest.mark.parametrize("subgraphs", [False, True], ids=["flat", "subgraphs"])
 def test_a_supervisor_used_as_a_tool_leaks_no_background_talk_into_the_outer_stream(form, subgraphs):
-    outer = create_agent(ScriptedModel([tool_call("desk", message="a"), "done"]), [routed(lambda ctx: REPLY).as_tool()])
+    outer = create_agent(
+        ScriptedModel([tool_call("desk", message="a"), "done"]), [routed(Agent(saying(REPLY))).as_tool()]
+    )
     assert "".join(texts(streamed(form(outer), say("a"), subgraphs=subgraphs))) == f"{REPLY}done"

@@ -43,7 +43,7 @@ def test_a_turn_without_a_reply_does_not_repeat_the_last_one(form, kind):
 def test_a_turn_on_input_alone_that_sets_nothing_does_not_give_the_last_reply(form, kind):
     graph = form(saved(replying(lambda ctx: "hello" if ctx.input == "a" else None, kind)))
     graph.invoke({"input": "a"}, THREAD)
-    assert "hello" not in repr(graph.invoke({"input": "b"}, THREAD))
+    assert graph.invoke({"input": "b"}, THREAD) == {"messages": []}
 
 
 def test_an_earlier_input_does_not_win_over_later_messages(form):

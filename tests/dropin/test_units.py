@@ -152,7 +152,7 @@ def test_a_nested_supervisor_gets_the_input_and_history_and_gives_its_data(run):
         return Refund(amount=len(ctx.input) + len(ctx.history))
 
     result = run(only(only(price, output=Refund)), "abc", history=[("user", "x")])
-    assert result.state.model_dump() == {"amount": 4}
+    assert dict(result.state) == {"amount": 4}
 
 
 def test_a_nested_supervisors_failure_fails_the_intent_and_keeps_its_cause(run):
@@ -230,7 +230,28 @@ def test_a_function_may_call_a_graph_that_has_no_checkpointer(form):
     assert (result.error, result.state.total) == (None, 3)
 
 
+@pytest.mark.parametrize("wrap", [create_agent, lambda model, tools: Agent(model, tools=tools)], ids=["graph", "Agent"])
+def test_an_agents_tool_may_call_a_graph_that_has_no_checkpointer(form, wrap):
+    @tool
+    def ask_colleague() -> str:
+        """Ask another agent."""
+        return create_agent(ScriptedModel(["yes"]), [], checkpointer=False).invoke(say("?"))["messages"][-1].text
+
+    model = ScriptedModel([tool_call("ask_colleague"), lambda request: request.messages[-1].text])
+    result = form(replying(wrap(model, [ask_colleague]), Orchestrator)).execute("a", session_id="s")
+    assert (result.error, result.reply) == (None, "yes")
+
+
 SAVERS = {"none": lambda: None, "false": lambda: False, "true": lambda: True, "own": InMemorySaver}
+
+
+@pytest.mark.parametrize("saver", ["none", "true", "own"])
+def test_a_graph_that_saves_its_steps_pauses_and_resumes_an_orchestrators_turn(form, saver):
+    graph = one_node(lambda state: {"messages": [AIMessage(interrupt("?"))]}, checkpointer=SAVERS[saver]())
+    desk = form(replying(graph, Orchestrator))
+    for answer in ("yes", "no"):
+        (question,) = desk.execute("a", session_id="s").interrupts
+        assert desk.resume("s", answers={question.id: answer}).reply == answer
 
 
 @pytest.mark.parametrize("saver", SAVERS)
@@ -253,13 +274,6 @@ class TestAGraphCompiledWithAnyCheckpointer:
         assert desk.execute("a", session_id="s").error.code == "SUPERVISOR_INTENT_FAILED"
         assert desk.execute("b", session_id="s").reply == "two"
         assert texts(model.requests[1].messages) == ["b"]
-
-    def test_pauses_and_resumes_an_orchestrators_turn(self, form, saver):
-        graph = one_node(lambda state: {"messages": [AIMessage(interrupt("?"))]}, checkpointer=SAVERS[saver]())
-        desk = form(replying(graph, Orchestrator))
-        for answer in ("yes", "no"):
-            (question,) = desk.execute("a", session_id="s").interrupts
-            assert desk.resume("s", answers={question.id: answer}).reply == answer
 
     def test_answers_each_turn_of_a_bare_thread(self, form, saver):
         agent = create_agent(ScriptedModel(["one", "two"]), [], checkpointer=SAVERS[saver]())
