@@ -4,6 +4,7 @@ import logging
 import multiprocessing
 import os
 import signal
+import subprocess
 import threading
 import time
 from contextlib import suppress
@@ -82,6 +83,7 @@ class Worker:
 
     def freeze(self):
         os.kill(self._process.pid, signal.SIGSTOP)
+        eventually(lambda: _state_of(self._process.pid) == "T")  # Its threads run on until one takes the signal.
         return self
 
     def thaw(self):
@@ -93,6 +95,12 @@ class Worker:
         self._process.join()
         self._calls.close()
         self._gate.close()
+
+
+def _state_of(pid):
+    if (stat := Path(f"/proc/{pid}/stat")).exists():
+        return stat.read_text().rpartition(")")[2].split()[0]
+    return subprocess.check_output(["ps", "-o", "stat=", "-p", str(pid)], text=True).strip()[0]
 
 
 def _serve(calls, gate, bot, store, ledger, use_async, stop_at, lease, options):
