@@ -1,0 +1,61 @@
+"""The orchestrator whose sessions the golden fixtures hold. Changing it makes them drift."""
+
+import operator
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Annotated
+
+from langgraph.types import interrupt
+from pydantic import BaseModel
+
+from warlock_graph import END, Intent, Orchestrator
+
+
+class Order(BaseModel):
+    total: Decimal
+    placed: datetime
+    serial: int
+    stock: dict[int, str]
+
+
+class Shop(BaseModel):
+    notes: Annotated[list[str], operator.add] = []
+    order: Order | None = None
+    label: str = ""
+    limit: float = 0.5
+    reply: str | None = None
+
+
+class Found(BaseModel):
+    notes: list[str]
+    order: Order
+
+
+ORDER = Order(total=Decimal("19.90"), placed=datetime(2024, 12, 24, tzinfo=UTC), serial=2**70, stock={1: "a"})
+PATCH = {"label": "nul\x00 half\ud800", "limit": float("inf")}  # With ORDER, one value for each tag of the encoding.
+
+
+def golden_bot(checkpointer, entering):
+    """`entering(intent, ctx)` is called as each intent starts."""
+
+    def lookup(ctx) -> Found:
+        entering("lookup", ctx)
+        return Found(notes=[ctx.input], order=ORDER)
+
+    def answer(ctx):
+        entering("answer", ctx)
+        if ctx.input == "refund":
+            return f"{interrupt('agent?')} and {interrupt('manager?')}"
+        return f"re: {ctx.input}"
+
+    def route(ctx):
+        if ctx.state.reply:
+            return END
+        if ctx.input == "refund":
+            return ["lookup", "answer"]
+        return "answer" if ctx.ran("lookup") else "lookup"
+
+    intents = {"lookup": lookup, "answer": Intent(answer, stream_to="reply")}
+    return Orchestrator(
+        name="golden", version="1", intents=intents, route=route, state_schema=Shop, checkpointer=checkpointer
+    )
