@@ -163,13 +163,10 @@ def test_a_nested_supervisor_pauses_the_turn_and_keeps_its_finished_steps(desk):
 
 
 @pytest.mark.parametrize("earlier", [0, 1], ids=["first turn", "later turn"])
-def test_a_question_from_the_first_route_never_strands_the_session(desk, earlier):
+def test_a_question_from_the_first_route_fails_the_turn_and_never_strands_the_session(desk, earlier):
     bot = desk.bot(route=lambda ctx: interrupt("who?") if (ctx.input, ctx.iteration) == ("ask", 0) else desk.route(ctx))
     for _ in range(earlier):
         bot.execute("one", session_id="s")
     result = bot.execute("ask", session_id="s", turn_id="t")
-    if result.interrupts:
-        assert (bot.resume("s").input, bot.resume("s").turn_id, bot.abandon("s")) == ("ask", "t", True)
-    else:
-        assert "interrupt()" in str(result.error)
+    assert (result.report.status, "interrupt()" in str(result.error)) == ("failed", True)
     assert bot.execute("two", session_id="s").state.notes == ["one"] * earlier + ["two"]

@@ -111,6 +111,7 @@ def test_an_unfinished_turn_that_drifted_is_left_for_a_worker_that_fits_it(desk,
         result = new.resume("s", **arguments)
         assert outcome(result) == DRIFT
     assert ("'work'" if change == "intent" else "'total'") in str(result.error)
+    assert outcome(new.resume("s")) == DRIFT
     if how == "crashed":
         assert [outcome(each) for each in (new.execute("next", session_id="s"), *new.drain())] == [DRIFT, DRIFT]
     assert (len(desk.calls), new.sessions(how)) == (1, ["s"])

@@ -120,10 +120,11 @@ def test_awkward_text_passes_through_a_users_own_graph(store):
     class Text(TypedDict):
         text: str
 
-    graph = StateGraph(Text).add_node("echo", lambda state: state).add_edge(START, "echo").compile()
+    steps = [("wait", lambda state: {}), ("ask", lambda state: interrupt("go on?"))]
+    graph = StateGraph(Text).add_sequence(steps).add_edge(START, "wait").compile()
     echo = Intent(graph, input=lambda ctx: {"text": ctx.input}, output=Text)
     bot = store.bot(intents={"echo": echo}, route=in_order("echo"))
-    assert outcome(bot.execute(AWKWARD, session_id="s")) == CLEAN
+    assert outcome(bot.resume("s", answers=answers(bot.execute(AWKWARD, session_id="s"), {}))) == CLEAN
     assert bot.state("s").text == AWKWARD
 
 
