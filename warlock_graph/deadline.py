@@ -42,12 +42,12 @@ class Deadline:
         if self._ends is not None and time.monotonic() >= self._ends:
             raise Expired(f"timed out after {self._seconds:g} s")
 
-    def limit(self, steps: Steps[T]) -> Steps[T]:
-        """Run `steps`, or raise `Expired` and leave them to unwind."""
+    def limit(self, steps: Steps[T], grace: float = 0.0) -> Steps[T]:
+        """Run `steps`, or raise `Expired` and leave them to unwind, once they have had `grace` more seconds."""
         if not self._can_expire:
             return (yield from steps)
         self.check()
-        result: T = yield Effect(lambda: self._in_thread(steps), lambda: self._in_task(steps))
+        result: T = yield Effect(lambda: self._in_thread(steps, grace), lambda: self._in_task(steps, grace))
         return result
 
     def sleep(self, seconds: float) -> Steps[None]:
@@ -58,7 +58,7 @@ class Deadline:
         look = _POLL_SECONDS if self._cancel is not None else _LONGEST_WAIT
         return look if self._ends is None else max(0.0, min(look, self._ends - time.monotonic()))
 
-    def _in_thread(self, steps: Steps[T]) -> T:
+    def _in_thread(self, steps: Steps[T], grace: float) -> T:
         given_up: Future[None] = Future()
 
         def work() -> T:
@@ -70,19 +70,22 @@ class Deadline:
         try:
             while future not in wait(watched, self._next_look(), FIRST_COMPLETED).done:
                 self.check()
-        except BaseException:
-            given_up.set_result(None)
-            raise
+        except BaseException as error:
+            if not (grace and isinstance(error, Expired) and wait([future], grace).done):
+                given_up.set_result(None)
+                raise
         return future.result()
 
-    async def _in_task(self, steps: Steps[T]) -> T:
+    async def _in_task(self, steps: Steps[T], grace: float) -> T:
         task = asyncio.ensure_future(adrive(steps))
         watched: list[asyncio.Future[Any]] = [task, asyncio.wrap_future(self._stopped)]
         try:
             while not task.done():
                 self.check()
                 await asyncio.wait(watched, timeout=self._next_look(), return_when=FIRST_COMPLETED)
-        except BaseException:
+        except BaseException as error:
+            if grace and isinstance(error, Expired) and (await asyncio.wait([task], timeout=grace))[0]:
+                return task.result()
             task.cancel()
             task.add_done_callback(lambda done: done.cancelled() or done.exception())
             await asyncio.wait([task], timeout=_UNWIND_SECONDS)

@@ -33,6 +33,10 @@ abandoned: ContextVar[tuple[Future[None], ...]] = ContextVar("warlock_abandoned"
 _under_background_loop = ContextVar("warlock_under_background_loop", default=False)
 
 
+def is_abandoned() -> bool:
+    return any(signal.done() for signal in abandoned.get())
+
+
 def drive(steps: Steps[T]) -> T:
     advance: Callable[[Any], Effect] = steps.send
     outcome: Any = None
@@ -42,7 +46,7 @@ def drive(steps: Steps[T]) -> T:
         except StopIteration as stop:
             return stop.value  # type: ignore[no-any-return]
         try:
-            if any(signal.done() for signal in abandoned.get()):
+            if is_abandoned():
                 raise Abandoned
             advance, outcome = steps.send, effect.blocking()
         except BaseException as error:

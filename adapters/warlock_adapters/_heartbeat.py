@@ -3,14 +3,16 @@
 import threading
 from collections.abc import Callable
 
+from warlock_adapters._forking import ForkAware
 from warlock_graph.events import logger
 from warlock_graph.sessions.store import Lease
 
 
-class Heartbeat:
+class Heartbeat(ForkAware):
     """A thread, so that a blocked event loop or a slow intent never costs a lease. It ends when none is held."""
 
     def __init__(self, renew: Callable[[list[Lease]], None], seconds: float) -> None:
+        super().__init__()
         self._renew, self._seconds = renew, seconds
         self._leases: set[Lease] = set()
         self._lock = threading.Lock()
@@ -33,6 +35,10 @@ class Heartbeat:
 
     def stop(self) -> None:
         self._stopped.set()
+
+    def after_fork(self, *, in_child: bool) -> None:
+        if in_child:  # The leases are the parent's, and must run out if it dies.
+            self._leases, self._lock, self._thread = set(), threading.Lock(), None
 
     def _beat(self) -> None:
         while not self._stopped.wait(self._seconds):

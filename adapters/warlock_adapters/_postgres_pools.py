@@ -2,7 +2,8 @@
 
 import asyncio
 import re
-import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
@@ -12,9 +13,11 @@ from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from psycopg import Connection, OperationalError, ProgrammingError
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.errors import PipelineAborted
 from psycopg.rows import tuple_row
 from psycopg_pool import AsyncConnectionPool, ConnectionPool, PoolClosed, PoolTimeout
 
+from warlock_adapters._forking import ForkAware
 from warlock_adapters._sql import Operation
 from warlock_graph.effects import Effect, Steps, adrive, drive, either
 from warlock_graph.errors import ORCHESTRATOR_CONFIG, ConfigError
@@ -23,6 +26,7 @@ T = TypeVar("T")
 
 _POOL_SIZE = 10
 _WAIT_SECONDS = 10
+_RETRY_SECONDS = 2
 _DEFAULTS = {"connect_timeout": _WAIT_SECONDS, "keepalives_idle": 30, "tcp_user_timeout": 30_000}
 
 
@@ -52,6 +56,18 @@ def _in_transaction(operation: Operation[T], database: PostgresDatabase) -> Step
     return result
 
 
+@contextmanager
+def _first_error() -> Iterator[None]:
+    """The statements queued behind a failed one raise too, and would hide why."""
+    try:
+        yield
+    except PipelineAborted as aborted:
+        first: BaseException = aborted
+        while isinstance(first, PipelineAborted) and first.__context__ is not None:
+            first = first.__context__
+        raise first from None
+
+
 def _lost_connection(error: OperationalError) -> bool:
     """After a restart every pooled connection is dead. Operations are idempotent, so one that met one runs again."""
     return not isinstance(error, PoolTimeout | PoolClosed) and (error.sqlstate or "08").startswith(("08", "57P"))
@@ -65,7 +81,6 @@ class SyncPool:
 
     def run(self, operation: Operation[T], serde: SerializerProtocol, transaction: bool) -> Steps[T]:
         def checked() -> T:
-            self._open()
             try:
                 return self._attempt(operation, serde, transaction)
             except OperationalError as error:
@@ -80,26 +95,28 @@ class SyncPool:
     def close(self) -> None:
         """A pool that was passed in is its owner's to close."""
 
-    def _open(self) -> None:
-        """And its owner's to open."""
+    def _borrow(self) -> Any:
+        return self._pool.getconn()
 
     def _attempt(self, operation: Operation[T], serde: SerializerProtocol, transaction: bool) -> T:
         # A saver per operation: each has a lock, which would make sessions queue behind each other.
-        with self._pool.connection() as connection:
-            was_autocommit, connection.autocommit = connection.autocommit, True
-            try:
-                if not transaction:
-                    return drive(operation(PostgresDatabase(connection, PostgresSaver(connection, serde=serde))))
-                with connection.pipeline() as pipeline:
-                    saver = PostgresSaver(connection, pipeline, serde)
-                    return drive(_in_transaction(operation, PostgresDatabase(connection, saver)))
-            finally:
-                if not connection.closed:
-                    connection.rollback()
-                    connection.autocommit = was_autocommit
+        connection = self._borrow()
+        was_autocommit = connection.autocommit
+        try:
+            connection.autocommit = True
+            if not transaction:
+                return drive(operation(PostgresDatabase(connection, PostgresSaver(connection, serde=serde))))
+            with _first_error(), connection.pipeline() as pipeline:
+                saver = PostgresSaver(connection, pipeline, serde)
+                return drive(_in_transaction(operation, PostgresDatabase(connection, saver)))
+        finally:
+            with suppress(OperationalError):  # The pool discards a broken connection.
+                connection.rollback()
+                connection.autocommit = was_autocommit
+            self._pool.putconn(connection)
 
 
-class OwnPool(SyncPool):
+class OwnPool(SyncPool, ForkAware):
     def __init__(self, dsn: str) -> None:
         try:
             given = conninfo_to_dict(dsn)
@@ -110,21 +127,35 @@ class OwnPool(SyncPool):
             raise ConfigError(message, ORCHESTRATOR_CONFIG) from None
         # No prepared statements: behind PgBouncer the next transaction may be on another server connection.
         self._settings: dict[str, Any] = {**_DEFAULTS, **given, "autocommit": True, "prepare_threshold": None}
-        self._opening, self._opened = threading.Lock(), False
-        super().__init__(
-            ConnectionPool(kwargs=self._settings, min_size=1, max_size=_POOL_SIZE, timeout=_WAIT_SECONDS, open=False)
-        )
+        self._inherited: list[ConnectionPool[Any]] = []
+        self._start_over()
+        ForkAware.__init__(self)
 
     def close(self) -> None:
         self._opened = True
         self._pool.close()
 
-    def _open(self) -> None:
-        with self._opening:
-            if not self._opened:
-                Connection.connect(**self._settings).close()  # A pool would hide a wrong host or password in a timeout.
-                self._pool.open()
-                self._opened = True
+    def after_fork(self, *, in_child: bool) -> None:
+        if in_child:
+            self._inherited.append(self._pool)  # Kept and never used: its connections are the parent's.
+            self._start_over()
+
+    def _start_over(self) -> None:
+        self._opened = False
+        self._pool = ConnectionPool(
+            kwargs=self._settings, min_size=1, max_size=_POOL_SIZE, reconnect_timeout=_RETRY_SECONDS, open=False
+        )
+
+    def _borrow(self) -> Any:
+        if not self._opened:
+            Connection.connect(**self._settings).close()  # A pool would hide a wrong host or password in a timeout.
+            self._pool.open()
+            self._opened = True
+        # Each new request starts a new attempt to connect. The pool's own back-off would outlast an outage by minutes.
+        for _ in range(_WAIT_SECONDS // _RETRY_SECONDS):
+            with suppress(PoolTimeout):
+                return self._pool.getconn(_RETRY_SECONDS)
+        raise PoolTimeout(f"no connection to Postgres within {_WAIT_SECONDS} s")
 
 
 class AsyncPool:
@@ -165,9 +196,10 @@ class AsyncPool:
                     return await adrive(
                         operation(PostgresDatabase(connection, AsyncPostgresSaver(connection, serde=serde)))
                     )
-                async with connection.pipeline() as pipeline:
-                    saver = AsyncPostgresSaver(connection, pipeline, serde)
-                    return await adrive(_in_transaction(operation, PostgresDatabase(connection, saver)))
+                with _first_error():
+                    async with connection.pipeline() as pipeline:
+                        saver = AsyncPostgresSaver(connection, pipeline, serde)
+                        return await adrive(_in_transaction(operation, PostgresDatabase(connection, saver)))
             finally:
                 if not connection.closed:
                     await connection.rollback()

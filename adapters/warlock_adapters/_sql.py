@@ -19,7 +19,7 @@ from langgraph.checkpoint.base import (
 from warlock_adapters._heartbeat import Heartbeat
 from warlock_graph.effects import Steps, adrive, drive, off_loop
 from warlock_graph.errors import ORCHESTRATOR_CONFIG
-from warlock_graph.sessions.store import Batch, Lease, Listed, Pruning, SessionStore, ask_saver, lease_lost, save
+from warlock_graph.sessions.store import Batch, Lease, Listed, Pruning, SessionStore, ask_saver, save
 from warlock_graph.spec.declarations import require
 from warlock_graph.state.limits import is_number
 
@@ -41,14 +41,13 @@ SCHEMA = (
     f"CREATE INDEX IF NOT EXISTS warlock_sessions_unfinished ON warlock_sessions (name) WHERE {_UNFINISHED}",
 )
 IS_FREE = "(warlock_sessions.holder IS NULL OR warlock_sessions.holder = :holder OR warlock_sessions.expires < NOW)"
-_IS_MINE = "thread_id = :thread AND holder = :holder"
-_RENEW = f"UPDATE warlock_sessions SET expires = NOW + :seconds WHERE {_IS_MINE}"
-_FENCE = f"UPDATE warlock_sessions SET status = :status, expires = NOW + :seconds WHERE {_IS_MINE} RETURNING 1"
+IS_MINE = "thread_id = :thread AND holder = :holder"
+_FENCE = f"UPDATE warlock_sessions SET status = :status, expires = NOW + :seconds WHERE {IS_MINE} RETURNING 1"
 _FENCE_AND_RELEASE = (
-    f"UPDATE warlock_sessions SET status = :status, holder = NULL, expires = NULL WHERE {_IS_MINE} RETURNING 1"
+    f"UPDATE warlock_sessions SET status = :status, holder = NULL, expires = NULL WHERE {IS_MINE} RETURNING 1"
 )
-_RELEASE = f"UPDATE warlock_sessions SET holder = NULL, expires = NULL WHERE {_IS_MINE}"
-_FORGET = f"DELETE FROM warlock_sessions WHERE {_IS_MINE}"
+_RELEASE = f"UPDATE warlock_sessions SET holder = NULL, expires = NULL WHERE {IS_MINE}"
+_FORGET = f"DELETE FROM warlock_sessions WHERE {IS_MINE}"
 _INDEX = """
     SELECT session_id,
         CASE WHEN expires >= NOW THEN 'running' WHEN status = 'new' THEN 'crashed' ELSE status END,
@@ -89,7 +88,7 @@ class SqlCheckpointer(BaseCheckpointSaver[str], SessionStore):
         positive = is_number(lease_seconds) and 0 < lease_seconds < 1e9
         require(positive, f"`lease_seconds` must be a positive number, not {lease_seconds!r}.", ORCHESTRATOR_CONFIG)
         self._lease_seconds = float(lease_seconds)
-        self._heartbeat = Heartbeat(self._renew, lease_seconds / 4)
+        self._heartbeat = Heartbeat(lambda leases: drive(self._renew([*map(self._claim, leases)])), lease_seconds / 4)
 
     @abstractmethod
     def _run(self, operation: Operation[T], *, transaction: bool = False) -> Steps[T]:
@@ -97,6 +96,13 @@ class SqlCheckpointer(BaseCheckpointSaver[str], SessionStore):
 
     @abstractmethod
     def _take(self, database: Database, claim: dict[str, Any]) -> Steps[bool]: ...
+
+    @abstractmethod
+    def _fence(self, database: Database, statement: str, **parameters: Any) -> Steps[None]:
+        """Run a statement on the session's row. If there is none, the transaction fails: the lease is lost."""
+
+    @abstractmethod
+    def _renew(self, claims: Sequence[dict[str, Any]]) -> Steps[None]: ...
 
     def close(self) -> None:
         self._heartbeat.stop()
@@ -132,10 +138,8 @@ class SqlCheckpointer(BaseCheckpointSaver[str], SessionStore):
         def write(database: Database) -> Steps[None]:
             # The fence locks the session's row, so the lease cannot change hands before this transaction ends.
             statement = _FENCE_AND_RELEASE if batch.release else _FENCE
-            fence = yield from database.send(statement, status=batch.status, **self._claim(lease))
+            yield from self._fence(database, statement, status=batch.status, **self._claim(lease))
             yield from save(database.saver, batch.saves)
-            if not (yield from database.rows(fence)):
-                raise lease_lost()
             if (pruning := batch.pruning) is not None:
                 for statement in self._pruning.needed_for(pruning):
                     yield from database.send(statement, thread=lease.thread_id, **pruning._asdict())
@@ -154,10 +158,7 @@ class SqlCheckpointer(BaseCheckpointSaver[str], SessionStore):
 
     def erase(self, lease: Lease) -> Steps[None]:
         def delete(database: Database) -> Steps[None]:
-            if not (
-                yield from database.rows((yield from database.send(f"{_FORGET} RETURNING 1", **self._claim(lease))))
-            ):
-                raise lease_lost()
+            yield from self._fence(database, f"{_FORGET} RETURNING 1", **self._claim(lease))
             yield from ask_saver(database.saver, "delete_thread", lease.thread_id)
 
         yield from self._run(delete, transaction=True)
@@ -172,13 +173,6 @@ class SqlCheckpointer(BaseCheckpointSaver[str], SessionStore):
 
     def _claim(self, lease: Lease) -> dict[str, Any]:
         return {"thread": lease.thread_id, "holder": lease.holder, "seconds": self._lease_seconds}
-
-    def _renew(self, leases: Sequence[Lease]) -> None:
-        def extend(database: Database) -> Steps[None]:
-            for lease in leases:
-                yield from database.send(_RENEW, **self._claim(lease))
-
-        drive(self._run(extend))
 
     # The saver, for reads, and for graphs that are compiled with this checkpointer.
 

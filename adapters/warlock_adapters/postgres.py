@@ -2,9 +2,11 @@
 
 import threading
 import weakref
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from langgraph.checkpoint.postgres import PostgresSaver
+from psycopg.errors import DivisionByZero
 from psycopg_pool import AsyncConnectionPool, ConnectionPool
 
 from warlock_adapters._postgres_pools import AsyncPool, OwnPool, SyncPool
@@ -12,7 +14,7 @@ from warlock_adapters._sql import IS_FREE, SCHEMA, Database, Operation, PruningS
 from warlock_graph.effects import Steps, either
 from warlock_graph.errors import ORCHESTRATOR_CONFIG, ConfigError
 from warlock_graph.sessions.head import TURN_INDEX
-from warlock_graph.sessions.store import DELTAS
+from warlock_graph.sessions.store import DELTAS, lease_lost
 
 __all__ = ["PostgresCheckpointer"]
 
@@ -35,6 +37,12 @@ _TAKE = f"""
         WHERE NOT EXISTS (SELECT FROM warlock_sessions WHERE thread_id = :thread)
         ON CONFLICT DO NOTHING RETURNING 1
     ) SELECT FROM taken UNION ALL SELECT FROM made"""
+
+# Nor does this: one locked row must not cost a worker its other leases.
+_RENEW = """
+    UPDATE warlock_sessions SET expires = NOW + :seconds WHERE thread_id IN (
+        SELECT thread_id FROM warlock_sessions WHERE thread_id = ANY(:threads) AND holder = ANY(:holders)
+        FOR UPDATE SKIP LOCKED)"""
 
 # A worker frozen in the middle of a write keeps the row locked after its lease ran out, and no timeout covers that.
 _EVICT = """
@@ -98,7 +106,18 @@ class PostgresCheckpointer(SqlCheckpointer):
             if not (yield from self._pool.run(_has_tables, self.serde, transaction=False)):
                 yield from self._pool.run(_set_up, self.serde, transaction=True)
             self._is_set_up.set()
-        return (yield from self._pool.run(operation, self.serde, transaction))
+        try:
+            return (yield from self._pool.run(operation, self.serde, transaction))
+        except DivisionByZero:
+            raise lease_lost() from None
+
+    def _fence(self, database: Database, statement: str, **parameters: Any) -> Steps[None]:
+        # It fails on the server, which then skips the writes queued behind it; reading it would cost a round trip.
+        yield from database.send(f"WITH held AS ({statement}) SELECT 1 / count(*) FROM held", **parameters)
+
+    def _renew(self, claims: Sequence[dict[str, Any]]) -> Steps[None]:
+        held = {"threads": [each["thread"] for each in claims], "holders": [each["holder"] for each in claims]}
+        return self._run(lambda database: database.send(_RENEW, seconds=self._lease_seconds, **held))
 
     def _take(self, database: Database, claim: dict[str, Any]) -> Steps[bool]:
         if (yield from _any_rows(database, _TAKE, **claim)):

@@ -5,16 +5,18 @@ import sqlite3
 import threading
 import time
 import weakref
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from langgraph.checkpoint.sqlite import SqliteSaver
 
-from warlock_adapters._sql import IS_FREE, SCHEMA, Database, Operation, PruningStatements, SqlCheckpointer
+from warlock_adapters._forking import ForkAware
+from warlock_adapters._sql import IS_FREE, IS_MINE, SCHEMA, Database, Operation, PruningStatements, SqlCheckpointer
 from warlock_graph.effects import Steps, blocking, drive
 from warlock_graph.errors import ORCHESTRATOR_CONFIG
 from warlock_graph.sessions.head import TURN_INDEX
-from warlock_graph.sessions.store import DELTAS
+from warlock_graph.sessions.store import DELTAS, lease_lost
 from warlock_graph.spec.declarations import require
 
 __all__ = ["SqliteCheckpointer"]
@@ -27,6 +29,7 @@ _TAKE = f"""
     INSERT INTO warlock_sessions VALUES (:thread, :name, :session, 'new', :holder, NOW + :seconds)
     ON CONFLICT (thread_id) DO UPDATE SET holder = excluded.holder, expires = excluded.expires WHERE {IS_FREE}
     RETURNING 1"""
+_RENEW = f"UPDATE warlock_sessions SET expires = NOW + :seconds WHERE {IS_MINE}"
 _ROOT = "thread_id = :thread AND checkpoint_ns = ''"
 _DROP_STEPS = f"DELETE FROM checkpoints WHERE {_ROOT} AND checkpoint_id > :after AND checkpoint_id < :before"
 _DROP_EXPIRED = f"""
@@ -84,18 +87,38 @@ class SqliteCheckpointer(SqlCheckpointer):
     def _take(self, database: Database, claim: dict[str, Any]) -> Steps[bool]:
         return bool((yield from database.send(_TAKE, **claim)))
 
+    def _fence(self, database: Database, statement: str, **parameters: Any) -> Steps[None]:
+        if not (yield from database.send(statement, **parameters)):
+            raise lease_lost()
+
+    def _renew(self, claims: Sequence[dict[str, Any]]) -> Steps[None]:
+        def extend(database: Database) -> Steps[None]:
+            for claim in claims:
+                yield from database.send(_RENEW, **claim)
+
+        return self._run(extend, transaction=True)
+
 
 class _Connection(sqlite3.Connection):
     def commit(self) -> None:
         """The saver commits after each write. Here that waits for the end of the transaction that checks the lease."""
 
 
-@dataclass
-class _File:
-    path: str
-    lock: threading.RLock = field(default_factory=threading.RLock)
-    saver: SqliteSaver | None = None
-    closed: bool = False
+class _File(ForkAware):
+    def __init__(self, path: str) -> None:
+        super().__init__()
+        self.path, self.lock, self.closed = path, threading.Lock(), False
+        self.saver: SqliteSaver | None = None
+
+    def before_fork(self) -> None:
+        """SQLite's file locks do not survive a fork, so both sides open the file again."""
+        self.lock.acquire()
+        if self.saver is not None and self.path != ":memory:":
+            self.saver.conn.close()
+            self.saver = None
+
+    def after_fork(self, *, in_child: bool) -> None:
+        self.lock.release()
 
     def open(self) -> SqliteSaver:
         if self.closed:

@@ -191,7 +191,7 @@ def test_a_text_agents_refusal_is_its_reply(run, server, tools):
 
 def test_a_model_called_inside_a_streamed_function_is_counted(run, server):
     server.script(["one two"])
-    model = server.model()
+    model = server.model(stream_usage=True)
     result = ok(run(single(Intent(lambda ctx: model.invoke("x").text, stream_to="reply")), "hi"))
     assert (result.reply, result.usage.total_tokens) == ("one two", CALL)
 

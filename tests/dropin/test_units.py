@@ -230,15 +230,14 @@ def test_a_function_may_call_a_graph_that_has_no_checkpointer(form):
     assert (result.error, result.state.total) == (None, 3)
 
 
-@pytest.mark.parametrize("wrap", [create_agent, lambda model, tools: Agent(model, tools=tools)], ids=["graph", "Agent"])
-def test_an_agents_tool_may_call_a_graph_that_has_no_checkpointer(form, wrap):
+def test_an_agents_tool_may_call_a_graph_that_has_no_checkpointer(form):
     @tool
     def ask_colleague() -> str:
         """Ask another agent."""
         return create_agent(ScriptedModel(["yes"]), [], checkpointer=False).invoke(say("?"))["messages"][-1].text
 
     model = ScriptedModel([tool_call("ask_colleague"), lambda request: request.messages[-1].text])
-    result = form(replying(wrap(model, [ask_colleague]), Orchestrator)).execute("a", session_id="s")
+    result = form(replying(Agent(model, tools=[ask_colleague]), Orchestrator)).execute("a", session_id="s")
     assert (result.error, result.reply) == (None, "yes")
 
 

@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable
 
 from warlock_graph.effects import Steps, either
+from warlock_graph.errors import WarlockError
+from warlock_graph.events import logger
 from warlock_graph.results import TurnResult
 from warlock_graph.sessions.store import CRASHED, RUNNING, SessionStore, guarded
 
@@ -13,7 +15,7 @@ _POLL_SECONDS = 0.1
 
 def drain(store: SessionStore, name: str, finish: Callable[[str], Steps[TurnResult | None]]) -> Steps[list[TurnResult]]:
     """A running session is watched until its lease is renewed, which shows a live worker, or runs out."""
-    results = []
+    results: list[TurnResult] = []
     watched = yield from guarded(store.index(name, unfinished=True))
     while watched:
         for session in watched:
@@ -23,7 +25,13 @@ def drain(store: SessionStore, name: str, finish: Callable[[str], Steps[TurnResu
         if not leases:
             break
         yield from either(time.sleep, asyncio.sleep, _POLL_SECONDS)
-        listed = yield from guarded(store.index(name, unfinished=True))
+        try:
+            listed = yield from guarded(store.index(name, unfinished=True))
+        except WarlockError:
+            if not results:
+                raise
+            logger.warning("The store failed during a drain, which is returning the turns that it did finish.")
+            break
         watched = [
             each
             for each in listed

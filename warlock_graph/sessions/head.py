@@ -41,9 +41,7 @@ class Head:
 
     @cached_property
     def labels(self) -> dict[str, Any]:
-        labels = dict(self.saved.metadata) if self.saved else {}
-        check_format(labels.get(FORMAT_LABEL, FORMAT))  # type: ignore[arg-type]
-        return labels
+        return dict(self.saved.metadata) if self.saved else {}
 
     @property
     def id(self) -> str:

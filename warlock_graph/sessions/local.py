@@ -1,9 +1,11 @@
 """Stores whose lease is a lock in this process: any LangGraph saver, and the default in memory."""
 
 import threading
+from collections.abc import Iterator
 from typing import Any
 
-from langgraph.checkpoint.base import BaseCheckpointSaver
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.memory import InMemorySaver
 
 from warlock_graph.effects import Steps, drive
@@ -77,19 +79,35 @@ class PlainStore(SessionStore):
             raise lease_lost()
 
 
+class _PrunableSaver(InMemorySaver):
+    """Reads wait for pruning, and leave no trace of the threads that they do not find."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.lock = threading.Lock()
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        with self.lock:
+            return super().get_tuple(config) if config["configurable"]["thread_id"] in self.storage else None
+
+    def list(self, config: RunnableConfig | None, **criteria: Any) -> Iterator[CheckpointTuple]:
+        with self.lock:
+            known = config is None or config["configurable"]["thread_id"] in self.storage
+            return iter([*super().list(config, **criteria)] if known else [])
+
+
 class MemoryStore(PlainStore):
     """The default. It prunes, so that a long session does not fill the process."""
 
-    _saver: InMemorySaver
+    _saver: _PrunableSaver
 
     def __init__(self) -> None:
-        super().__init__(InMemorySaver())
+        super().__init__(_PrunableSaver())
         self._statuses: dict[str, str] = {}
-        self._lock = threading.Lock()
 
     def commit(self, lease: Lease, batch: Batch) -> Steps[None]:
         yield from ()
-        with self._lock:
+        with self._saver.lock:
             self._require(lease)
             drive(save(self._saver, batch.saves))
             self._statuses[lease.session_id] = batch.status
@@ -98,7 +116,7 @@ class MemoryStore(PlainStore):
 
     def erase(self, lease: Lease) -> Steps[None]:
         yield from ()
-        with self._lock:
+        with self._saver.lock:
             for namespace, checkpoints in self._saver.storage[lease.thread_id].items():
                 self._drop(lease.thread_id, namespace, list(checkpoints), neighbours=[])
             del self._saver.storage[lease.thread_id]

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from langgraph.checkpoint.base import CheckpointTuple, empty_checkpoint
 
 from warlock_graph.deadline import Deadline
-from warlock_graph.effects import Steps
+from warlock_graph.effects import Steps, is_abandoned
 from warlock_graph.errors import SESSION_BUSY, STORE_FAILED, WarlockError
 from warlock_graph.events import logger
 from warlock_graph.graph.intake import last_clean_state
@@ -22,11 +22,13 @@ from warlock_graph.sessions.store import IDLE, Lease, SessionStore, address, ask
 from warlock_graph.spec.plan import Plan
 from warlock_graph.state import drift
 from warlock_graph.state.encoding import decode
-from warlock_graph.state.ledger import RUN, SESSION, TURN, digest
+from warlock_graph.state.ledger import FORMAT, RUN, SESSION, TURN, check_format, digest
 from warlock_graph.state.progress import Progress
 
 T = TypeVar("T")
 
+STORE_GRACE_SECONDS = 0.5
+"""A healthy store gets to answer a cancelled call: a lease dropped unanswered blocks its session for a while."""
 _LONGEST_POLL_SECONDS = 0.1
 _CLOCK_SKEW_SECONDS = 5.0
 
@@ -46,8 +48,8 @@ class Session:
 
     def holding(self, work: Callable[[], Steps[T]], deadline: Deadline, patience: float | None = None) -> Steps[T]:
         """Do `work` as the session's only writer."""
-        yield from self._acquire(deadline, self.settings.lock_timeout if patience is None else patience)
         try:
+            yield from self._acquire(deadline, self.settings.lock_timeout if patience is None else patience)
             return (yield from work())
         finally:
             try:
@@ -56,7 +58,9 @@ class Session:
                 logger.warning("A session's lease could not be released, and will run out instead.")
 
     def head(self) -> Steps[Head]:
-        return Head((yield from read(self.store.saver, address(self.lease.thread_id))))
+        head = Head((yield from read(self.store.saver, address(self.lease.thread_id))))
+        check_format(head.labels.get(labels.FORMAT_LABEL, FORMAT))
+        return head
 
     def journal(self, head: Head, deadline: Deadline, *, release: bool = True) -> Steps[Journal]:
         # Checkpoints are ordered by their ids, which are clock readings: one from a slow clock would never be read.
@@ -109,10 +113,15 @@ class Session:
         progress = Progress(self.plan, values[TURN], values[RUN], decode(values[SESSION]["state"]))
         return self.turn_result(progress.result(), values[TURN]["id"], values[TURN]["index"])
 
+    def _try_lease(self) -> Steps[bool]:
+        taken = yield from guarded(self.store.acquire(self.lease))
+        if taken and is_abandoned():  # It came too late for its caller, and must not be kept alive for ever.
+            yield from self.store.release(self.lease)
+        return taken
+
     def _acquire(self, deadline: Deadline, patience: float) -> Steps[None]:
         gives_up, pause = time.monotonic() + patience, 0.005
-        deadline.check()
-        while not (yield from guarded(self.store.acquire(self.lease))):
+        while not (yield from deadline.limit(self._try_lease(), STORE_GRACE_SECONDS)):
             left = gives_up - time.monotonic()
             if left <= 0:
                 message = f"Another turn held this session for {patience:g} s. Try again, or raise lock_timeout."

@@ -127,7 +127,7 @@ class SessionStore(ABC):
 
 
 def lease_lost() -> WarlockError:
-    message = "This worker's lease ran out and another took the session. Retry with the same turn_id."
+    message = "This worker no longer holds the session, so the turn's outcome is unknown. Retry with the same turn_id."
     return WarlockError(message, LEASE_LOST)
 
 

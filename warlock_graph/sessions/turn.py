@@ -67,8 +67,9 @@ class TurnRun:
         self.request.events.emit("supervisor.starting", name=self.request.plan.name, **self._where())
         return (yield from self._run(journal, start, Command(resume=answers) if answers else None))
 
-    def show_pause(self) -> TurnResult:
+    def show_pause(self) -> Steps[TurnResult]:
         self._adopt()
+        yield from reopened(self.request.plan, self.head, self.session.store.saver)  # Lest an answer be sought in vain.
         return self._result(status="interrupted", interrupts=self.head.questions)
 
     def _journal(self) -> Steps[Journal]:
@@ -87,6 +88,8 @@ class TurnRun:
         steps = invoke(graph, request, given, {**self.config, "configurable": place}, durability="sync")
         try:
             values = yield from request.deadline.limit(steps)
+            if INTERRUPT in values and not journal.has_begun:
+                raise WarlockError("interrupt() was called before the turn's first decision. Ask from an intent.")
             if INTERRUPT not in values and values[RUN]["ended"] is None:
                 raise WarlockError("The graph stopped before the turn was finished.")
         except Exception as error:

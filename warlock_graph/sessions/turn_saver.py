@@ -1,5 +1,6 @@
 """The saver that LangGraph is given for one turn. It hands every write to the turn's journal."""
 
+import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,7 +19,7 @@ from langgraph.types import Interrupt
 from warlock_graph.effects import Steps, adrive, drive
 from warlock_graph.sessions.journal import INTERRUPT, RESUME, Journal
 from warlock_graph.sessions.store import Put, PutWrites, address, read
-from warlock_graph.state.encoding import decode, encode, plain
+from warlock_graph.state.encoding import TAG, decode, encode, encode_whole_channel, plain
 
 Writes = Sequence[tuple[str, Any]]
 
@@ -74,10 +75,13 @@ class TurnSaver(BaseCheckpointSaver[Any]):
         writes = [
             (task, name, decode(each) if name == RESUME else each) for task, name, each in found.pending_writes or ()
         ]
-        return found._replace(checkpoint=copy_checkpoint(found.checkpoint), pending_writes=writes)
+        checkpoint = _with_values(found.checkpoint, _unwrapped) if nested else copy_checkpoint(found.checkpoint)
+        return found._replace(checkpoint=checkpoint, pending_writes=writes)
 
     def _put(self, put: Put) -> Steps[RunnableConfig]:
         place = put.config["configurable"]
+        if place["checkpoint_ns"]:
+            put = put._replace(checkpoint=_with_values(put.checkpoint, _wrapped))
         yield from self.journal.checkpoint(put)
         return address(place["thread_id"], put.checkpoint["id"], place["checkpoint_ns"])
 
@@ -85,6 +89,21 @@ class TurnSaver(BaseCheckpointSaver[Any]):
 def _bare(config: RunnableConfig) -> RunnableConfig:
     place = config["configurable"]
     return address(place["thread_id"], place.get("checkpoint_id"), place.get("checkpoint_ns", ""))
+
+
+def _with_values(checkpoint: Checkpoint, change: Callable[[Any], Any]) -> Checkpoint:
+    values = {name: change(value) for name, value in checkpoint["channel_values"].items()}
+    return {**copy_checkpoint(checkpoint), "channel_values": values}
+
+
+def _wrapped(value: Any) -> Any:
+    """A user's own graph has ordinary channels, where a NUL or a NaN would fail the save on Postgres."""
+    is_at_risk = isinstance(value, str) or (isinstance(value, float) and not math.isfinite(value))
+    return encode_whole_channel(value) if is_at_risk else value
+
+
+def _unwrapped(value: Any) -> Any:
+    return decode(value) if isinstance(value, dict) and value.get(TAG) in ("str", "float") else value
 
 
 def _stored(writes: Writes) -> Writes:

@@ -13,7 +13,7 @@ from warlock_graph.results import Question, TurnResult
 from warlock_graph.run import Call
 from warlock_graph.sessions.admission import Action, Ask, admit
 from warlock_graph.sessions.head import ROLLED_BACK, Head, input_key
-from warlock_graph.sessions.session import Session
+from warlock_graph.sessions.session import STORE_GRACE_SECONDS, Session
 from warlock_graph.sessions.store import IDLE
 from warlock_graph.sessions.turn import TurnRun
 from warlock_graph.state.encoding import decode
@@ -65,7 +65,7 @@ class Visit:
         call.accept()
 
     def _held(self, call: Call) -> Steps[TurnResult | None]:
-        head = yield from self.session.head()
+        head = yield from call.request.deadline.limit(self.session.head(), STORE_GRACE_SECONDS)
         call.request.events.emit(
             "orchestrator.session.loaded",
             session_id=call.request.session_id,
@@ -88,7 +88,7 @@ class Visit:
             case Action.CONTINUE:
                 return (yield from turn.carry_on(self._fresh_answers(head)))
             case Action.SHOW_PAUSE:
-                return turn.show_pause()
+                return (yield from turn.show_pause())
             case Action.REFUSE_PAUSED:
                 self._questions = head.questions
                 raise WarlockError("The session is waiting for an answer. Call resume() or abandon().", SESSION_PAUSED)

@@ -56,6 +56,12 @@ def run_nested(graph: Runnable[Any, Any], request: Request, config: RunnableConf
     return result
 
 
+def without_durability(config: RunnableConfig) -> RunnableConfig:
+    """For code that may call a graph with no saver, which crashes if it inherits a durability of "sync"."""
+    place = config["configurable"]
+    return {**config, "configurable": {key: place[key] for key in place if key != "__pregel_durability"}}
+
+
 def as_warlock_error(error: Exception) -> WarlockError:
     if isinstance(error, Expired):
         return WarlockError(f"The run {error}.", CANCELLED)

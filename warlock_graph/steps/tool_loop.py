@@ -15,6 +15,7 @@ from langgraph.constants import TAG_NOSTREAM
 
 from warlock_graph.effects import block_on
 from warlock_graph.spec.declarations import Agent
+from warlock_graph.steps.invocation import without_durability
 from warlock_graph.steps.json_schemas import Schema
 from warlock_graph.steps.models import object_in, raise_if_unusable
 
@@ -51,10 +52,10 @@ class _LikeOtherAgents(AgentMiddleware[Any, Any]):
             return _reread(error)
 
     def wrap_tool_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
-        return handler(_unstreamed(request))
+        return handler(_set_apart(request))
 
     async def awrap_tool_call(self, request: Any, handler: Callable[[Any], Awaitable[Any]]) -> Any:
-        return await handler(_unstreamed(request))
+        return await handler(_set_apart(request))
 
 
 def _reread(error: Exception) -> ModelResponse[Any]:
@@ -64,9 +65,9 @@ def _reread(error: Exception) -> ModelResponse[Any]:
     raise error
 
 
-def _unstreamed(request: Any) -> Any:
+def _set_apart(request: Any) -> Any:
     config = request.runtime.config  # Made for this one tool call.
-    config["tags"] = [*config.get("tags", ()), TAG_NOSTREAM]
+    config.update(without_durability(config), tags=[*config.get("tags", ()), TAG_NOSTREAM])
     return request
 
 

@@ -17,7 +17,7 @@ from warlock_graph.spec.system_prompt import as_text, fill
 from warlock_graph.state.messages import text_of
 from warlock_graph.steps.agents import AgentRunner, Answer, converse
 from warlock_graph.steps.history import windowed
-from warlock_graph.steps.invocation import run_nested
+from warlock_graph.steps.invocation import run_nested, without_durability
 from warlock_graph.steps.prompts import agent_message, sendable
 from warlock_graph.steps.scene import CallbackFailed, Request, Scene
 
@@ -42,9 +42,7 @@ class Unit:
 
     def prepare(self, scene: Scene, config: RunnableConfig) -> RunnableConfig:
         if not self._saves_steps:
-            # A graph with no saver crashes on an inherited durability of "sync", and this unit may be or call one.
-            place = config["configurable"]
-            config = {**config, "configurable": {key: place[key] for key in place if key != "__pregel_durability"}}
+            config = without_durability(config)
         if self._is_foreign_graph and scene.request.inside_graph:
             # Keeps what a nested graph's nodes return out of `stream_mode="messages"`.
             config = {**config, "tags": [*config.get("tags", ()), TAG_HIDDEN]}
