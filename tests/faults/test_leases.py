@@ -1,10 +1,12 @@
 """One writer at a time, among processes that compete, stall and wake up."""
 
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from tests.faults import bots
 from tests.faults.bots import ORDER_STEPS
@@ -51,8 +53,9 @@ def test_a_worker_frozen_past_its_lease_writes_nothing_and_starts_no_intent(spaw
     assert [other.turn(text).turn_index for text in "ab"] == [0, 1]
     before = contents(dsn), runs("a")
 
-    assert sleeper.thaw().proceed().outcome().outcome == LEASE_LOST
+    result = sleeper.thaw().proceed().outcome()
 
+    assert result.outcome == LEASE_LOST, result.message
     assert (contents(dsn), runs("a")) == before
     assert sleeper.turn("a").replayed
 
@@ -141,3 +144,24 @@ def test_one_locked_session_does_not_cost_the_workers_other_sessions_their_lease
             may_finish.set()
 
         assert [turn.result().error for turn in turns] == [None, None]
+
+
+class SlowSerializer(JsonPlusSerializer):
+    """Makes the worker slower than the server, whose refusal then arrives in the middle of a write."""
+
+    def dumps_typed(self, value):
+        time.sleep(0.002)
+        return super().dumps_typed(value)
+
+
+@pytest.mark.parametrize("point", ["reserve", "charge", "route 3"])
+def test_a_lost_lease_has_its_own_code_however_early_the_server_refuses(form, dsn, ledger, point):
+    def at(reached):
+        if reached == point:
+            query(dsn, "UPDATE warlock_sessions SET holder = 'another' RETURNING 1")
+
+    with PostgresCheckpointer(dsn) as checkpointer:
+        checkpointer.serde = SlowSerializer()
+        error = form(bots.order(at, ledger.record, checkpointer=checkpointer)).execute("a", session_id="s").error
+
+    assert error.code == LEASE_LOST, error

@@ -6,6 +6,7 @@ import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+import psycopg
 import pytest
 from psycopg_pool import ConnectionPool
 
@@ -100,3 +101,16 @@ def test_callers_do_not_queue_behind_each_other_for_a_host_that_never_answers(le
                 unanswered.enter_context(silent.accept()[0])
 
         assert [turn.result().error.code for turn in turns] == ["STORE_FAILED"] * 3
+
+
+@pytest.mark.parametrize("table", ["warlock_sessions", "checkpoints"])
+def test_a_timeout_ends_a_call_that_a_stalled_server_keeps_waiting(spawn, dsn, runs, table):
+    worker = spawn(dsn, lease=1)
+    worker.turn("a")
+    with psycopg.connect(dsn) as blocker:
+        blocker.execute(f"LOCK TABLE {table}")
+
+        result = worker.call("execute", "b", session_id="s", turn_id="b", timeout=0.1)
+
+    assert (result.outcome, runs("b")) == ("SUPERVISOR_CANCELLED", {})
+    assert worker.turn("b").turn_index == 1
