@@ -65,8 +65,9 @@ class Orchestrator(Definition):
             version=version, iterate=iterate, turn_keys=turn_keys, summarize=summarize, migrate=migrate
         )
         super().__init__(**supervisor)
-        keep = None if keep_snapshots == "all" else keep_snapshots
-        self._settings = Settings(self._plan, _store_for(checkpointer), keep, lock_timeout)
+        store = _store_for(checkpointer)
+        keep = None if keep_snapshots == "all" or not store.prunes else keep_snapshots
+        self._settings = Settings(self._plan, store, keep, lock_timeout)
         self._compactor = Compactor(self.name, summarize) if summarize else None
 
     def _complete(self, plan: Plan) -> Plan:

@@ -1,11 +1,13 @@
 """Runs an operation on a connection from a psycopg pool, sync or async."""
 
 import asyncio
+import copy
 import re
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from langgraph.checkpoint.postgres import PostgresSaver
@@ -30,14 +32,20 @@ _RETRY_SECONDS = 2
 _DEFAULTS = {"connect_timeout": _WAIT_SECONDS, "keepalives_idle": 30, "tcp_user_timeout": 30_000}
 
 
-@dataclass
+# A saver that is given a pipeline ends each write with a round trip. With these, a transaction makes one in all.
+_ONE_TRIP: Any = SimpleNamespace(sync=lambda: None)
+_ONE_ASYNC_TRIP: Any = SimpleNamespace(sync=partial(asyncio.sleep, 0))
+
+_UNCONNECTED = PostgresSaver(None)  # type: ignore[arg-type]
+
+
 class PostgresDatabase:
-    connection: Any
-    saver: PostgresSaver | AsyncPostgresSaver
+    def __init__(self, connection: Any, saver: PostgresSaver | AsyncPostgresSaver) -> None:
+        self.saver = saver
+        self._cursor = connection.cursor(row_factory=tuple_row)
 
     def send(self, statement: str, **parameters: Any) -> Steps[Any]:
-        cursor = self.connection.cursor(row_factory=tuple_row)
-        return either(cursor.execute, cursor.execute, _in_dialect(statement), parameters)
+        return either(self._cursor.execute, self._cursor.execute, _in_dialect(statement), parameters or None)
 
     def rows(self, cursor: Any) -> Steps[list[Any]]:
         return either(cursor.fetchall, cursor.fetchall)
@@ -46,6 +54,13 @@ class PostgresDatabase:
 @cache
 def _in_dialect(statement: str) -> str:
     return re.sub(r"(?<![:']):(\w+)", r"%(\1)s", statement).replace("NOW", "date_part('epoch', clock_timestamp())")
+
+
+def _saver_on(connection: Any, pipe: Any, serde: SerializerProtocol) -> PostgresSaver:
+    """A saver for one operation: a shared one's lock would make sessions queue. Copying is cheaper than building."""
+    saver = copy.copy(_UNCONNECTED)
+    saver.conn, saver.pipe, saver.serde, saver.lock = connection, pipe, serde, threading.Lock()
+    return saver
 
 
 def _in_transaction(operation: Operation[T], database: PostgresDatabase) -> Steps[T]:
@@ -99,21 +114,28 @@ class SyncPool:
         return self._pool.getconn()
 
     def _attempt(self, operation: Operation[T], serde: SerializerProtocol, transaction: bool) -> T:
-        # A saver per operation: each has a lock, which would make sessions queue behind each other.
         connection = self._borrow()
         was_autocommit = connection.autocommit
         try:
-            connection.autocommit = True
+            if not was_autocommit:
+                connection.autocommit = True
             if not transaction:
-                return drive(operation(PostgresDatabase(connection, PostgresSaver(connection, serde=serde))))
-            with _first_error(), connection.pipeline() as pipeline:
-                saver = PostgresSaver(connection, pipeline, serde)
+                return drive(operation(PostgresDatabase(connection, _saver_on(connection, None, serde))))
+            with _first_error(), connection.pipeline():
+                saver = _saver_on(connection, _ONE_TRIP, serde)
                 return drive(_in_transaction(operation, PostgresDatabase(connection, saver)))
         finally:
             with suppress(OperationalError):  # The pool discards a broken connection.
                 connection.rollback()
-                connection.autocommit = was_autocommit
+                if not was_autocommit:
+                    connection.autocommit = False
             self._pool.putconn(connection)
+
+
+def _prepare_if_direct(connection: Connection[Any]) -> None:
+    """Behind a pooler, which gives its clients made-up process ids, a prepared statement may be on another server."""
+    if connection.execute("SELECT pg_backend_pid()").fetchone() == (connection.info.backend_pid,):
+        connection.prepare_threshold = 0
 
 
 class OwnPool(SyncPool, ForkAware):
@@ -125,7 +147,6 @@ class OwnPool(SyncPool, ForkAware):
                 "The DSN cannot be read. Use postgresql://user:password@host/db, with special characters %-encoded."
             )
             raise ConfigError(message, ORCHESTRATOR_CONFIG) from None
-        # No prepared statements: behind PgBouncer the next transaction may be on another server connection.
         self._settings: dict[str, Any] = {**_DEFAULTS, **given, "autocommit": True, "prepare_threshold": None}
         self._inherited: list[ConnectionPool[Any]] = []
         self._start_over()
@@ -143,7 +164,12 @@ class OwnPool(SyncPool, ForkAware):
     def _start_over(self) -> None:
         self._opened = False
         self._pool = ConnectionPool(
-            kwargs=self._settings, min_size=1, max_size=_POOL_SIZE, reconnect_timeout=_RETRY_SECONDS, open=False
+            kwargs=self._settings,
+            configure=_prepare_if_direct,
+            min_size=1,
+            max_size=_POOL_SIZE,
+            reconnect_timeout=_RETRY_SECONDS,
+            open=False,
         )
 
     def _borrow(self) -> Any:
@@ -197,8 +223,8 @@ class AsyncPool:
                         operation(PostgresDatabase(connection, AsyncPostgresSaver(connection, serde=serde)))
                     )
                 with _first_error():
-                    async with connection.pipeline() as pipeline:
-                        saver = AsyncPostgresSaver(connection, pipeline, serde)
+                    async with connection.pipeline():
+                        saver = AsyncPostgresSaver(connection, _ONE_ASYNC_TRIP, serde)
                         return await adrive(_in_transaction(operation, PostgresDatabase(connection, saver)))
             finally:
                 if not connection.closed:

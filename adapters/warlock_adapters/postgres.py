@@ -25,7 +25,8 @@ _IS_SET_UP = (
     "SELECT 1 WHERE to_regclass('warlock_sessions') IS NOT NULL AND to_regclass('checkpoint_migrations') IS NOT NULL"
 )
 
-# It never waits for the row's lock, which a frozen worker may hold.
+# It never waits for the row's lock, which a frozen worker may hold, nor for the disk: the turn's first write does,
+# and a lease that a crash of the server forgets is merely lost.
 _TAKE = f"""
     WITH taken AS (
         UPDATE warlock_sessions SET holder = :holder, expires = NOW + :seconds
@@ -36,7 +37,7 @@ _TAKE = f"""
         INSERT INTO warlock_sessions SELECT :thread, :name, :session, 'new', :holder, NOW + :seconds
         WHERE NOT EXISTS (SELECT FROM warlock_sessions WHERE thread_id = :thread)
         ON CONFLICT DO NOTHING RETURNING 1
-    ) SELECT FROM taken UNION ALL SELECT FROM made"""
+    ) SELECT set_config('synchronous_commit', 'off', true) FROM (TABLE taken UNION ALL TABLE made) AS mine"""
 
 # Nor does this: one locked row must not cost a worker its other leases.
 _RENEW = """
@@ -52,18 +53,22 @@ _EVICT = """
 
 # A session's checkpoints form one line, so a blob that outlives the dropped ones is used by a neighbour of theirs.
 _ROOT = "thread_id = :thread AND checkpoint_ns = ''"
+# Each blob is looked up by its key: as a join, stale statistics can make this read all of the session's blobs.
 _DROP = f"""
     WITH gone AS (
         DELETE FROM checkpoints WHERE {_ROOT} AND {{which}} RETURNING checkpoint -> 'channel_versions' AS versions
-    ) DELETE FROM checkpoint_blobs USING (
+    ), unused AS (
         SELECT key, value FROM gone, jsonb_each_text(versions)
-        EXCEPT SELECT key, value FROM checkpoints, jsonb_each_text(checkpoint -> 'channel_versions')
-        WHERE {_ROOT} AND checkpoint_id IN ({{neighbours}})
-    ) AS unused WHERE {_ROOT} AND channel = unused.key AND version = unused.value"""
+        EXCEPT SELECT key, value FROM unnest(ARRAY[{{neighbours}}]) AS neighbour, jsonb_each_text((
+            SELECT checkpoint -> 'channel_versions' FROM checkpoints WHERE {_ROOT} AND checkpoint_id = neighbour))
+    ) DELETE FROM checkpoint_blobs WHERE ctid = ANY(ARRAY(
+        SELECT (SELECT ctid FROM checkpoint_blobs WHERE {_ROOT} AND channel = key AND version = value) FROM unused))"""
 _OLDEST_KEPT = f"""(
     SELECT checkpoint_id FROM checkpoints WHERE {_ROOT} AND (metadata ->> '{TURN_INDEX}')::int >= :first_kept_turn
     ORDER BY checkpoint_id LIMIT 1)"""
-_DROP_STEPS = _DROP.format(which="checkpoint_id > :after AND checkpoint_id < :before", neighbours=":after, :before")
+_DROP_STEPS = _DROP.format(
+    which="checkpoint_id > :after AND checkpoint_id < :before", neighbours=":after::text, :before"
+)
 _DROP_EXPIRED = _DROP.format(which=f"checkpoint_id < {_OLDEST_KEPT}", neighbours=_OLDEST_KEPT)
 
 # A nested graph's namespace has a task id, after a colon, unless the graph keeps its state between calls.

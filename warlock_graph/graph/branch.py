@@ -57,7 +57,7 @@ class Branch:
             outcome["error"] = failure_of(error)
             writes = {CAUSES: {(scene.iterations, name): cause}}
             scene.emit("supervisor.intent.failed", **where, code=error.code, message=str(error))
-        outcome["seconds"], outcome["usage"] = round(time.monotonic() - started, 6), scene.request.meter.counts
+        outcome["seconds"], outcome["usage"] = time.monotonic() - started, scene.request.meter.counts
         return {**writes, BRANCHES: {name: outcome}}
 
     def _attempt(self, scene: Scene, ctx: Context, outcome: Outcome) -> Steps[Values]:

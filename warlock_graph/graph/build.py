@@ -37,7 +37,7 @@ def build(wiring: Wiring) -> Builder:
     add_node = partial(graph.add_node, input_schema=schemas.everything)
 
     def add(name: str, step: Step, description: str, edge: edges.Edge | None = None) -> None:
-        add_node(name, Node(wiring, name, step), metadata={"description": description})
+        add_node(name, Node(wiring, name, step), metadata=_described(wiring, description))
         if edge is not None:
             graph.add_conditional_edges(name, edge, edge.path_map)
 
@@ -52,8 +52,7 @@ def build(wiring: Wiring) -> Builder:
     for name, intent in plan.intents.items():
         branch = Branch(intent)
         node = Node(wiring, name, branch, streams=bool(intent.declared.stream_to), subgraphs=branch.unit.subgraphs)
-        metadata = {"description": intent.description} if intent.description else None
-        add_node(name, node, metadata=metadata, retry_policy=branch.retry_policy)
+        add_node(name, node, metadata=_described(wiring, intent.description), retry_policy=branch.retry_policy)
         graph.add_edge(name, EVALUATE)
     add(
         EVALUATE,
@@ -71,6 +70,11 @@ def compile_graph(wiring: Wiring, **options: Any) -> Graph:
     graph = build(wiring).compile(**{"name": wiring.plan.name, **options})
     graph.stream_channels = list(graph.builder.schemas[graph.builder.state_schema])  # Streams leave the ledger out.
     return graph
+
+
+def _described(wiring: Wiring, description: str | None) -> dict[str, str] | None:
+    """For Studio. LangGraph merges metadata many times a step, so the graph that only `execute` sees goes without."""
+    return {"description": description} if description and wiring.bare else None
 
 
 def _ask(decide: Callable[[Scene], Steps[None]], scene: Scene) -> Steps[Values]:

@@ -9,6 +9,8 @@ from langgraph.errors import EmptyChannelError
 
 from warlock_graph.state.encoding import decode, encode_whole_channel, plain
 
+_MISSING = UntrackedValue(object).checkpoint()  # How LangGraph says that a channel has nothing to save.
+
 
 class KeyChannel(BaseChannel[Any, Any, Any]):
     """One state key. It sees all of a step's writes at once, and if there are two, neither lands.
@@ -16,12 +18,13 @@ class KeyChannel(BaseChannel[Any, Any, Any]):
     Writes and checkpoints hold the stored encoding; readers get plain data. None is the same as unset.
     """
 
-    __slots__ = ("lasting", "value")
+    __slots__ = ("_stored", "lasting", "value")
 
     def __init__(self, typ: Any, *, lasting: bool = True) -> None:
         super().__init__(typ)
         self.lasting = lasting
         self.value: Any = None
+        self._stored: Any = None
 
     @property
     def ValueType(self) -> Any:
@@ -33,7 +36,7 @@ class KeyChannel(BaseChannel[Any, Any, Any]):
 
     def update(self, values: Sequence[Any]) -> bool:
         if len(values) == 1:
-            self.value = _read(values[0])
+            self.value, self._stored = _read(values[0]), None
             return True
         if not self.lasting and self.value is not None:
             self.value = None
@@ -49,10 +52,14 @@ class KeyChannel(BaseChannel[Any, Any, Any]):
         return self.value is not None
 
     def checkpoint(self) -> Any:
-        return super().checkpoint() if self.value is None else encode_whole_channel(self.value)
+        if self.value is None:
+            return _MISSING
+        if self._stored is None:
+            self._stored = encode_whole_channel(self.value)
+        return self._stored
 
     def from_checkpoint(self, checkpoint: Any) -> Self:
-        return self._holding(None if type(checkpoint) is object else decode(checkpoint))  # LangGraph's "missing".
+        return self._holding(None if checkpoint is _MISSING else decode(checkpoint))
 
     def copy(self) -> Self:
         return self._holding(self.value)
@@ -121,7 +128,7 @@ class Branches(KeyChannel):
         return bool(values)
 
     def checkpoint(self) -> Any:
-        return self.value or super().checkpoint()
+        return self.value or _MISSING
 
     def from_checkpoint(self, checkpoint: Any) -> Self:
         return self._holding(checkpoint if isinstance(checkpoint, dict) else None)

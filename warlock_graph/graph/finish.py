@@ -1,5 +1,6 @@
 """The last node: validates the output, and marks the turn as clean."""
 
+import time
 from typing import Any
 from uuid import uuid4
 
@@ -13,7 +14,7 @@ from warlock_graph.state.drift import worth_storing
 from warlock_graph.state.encoding import decode, encode, plain, scrub
 from warlock_graph.state.ledger import FORMAT, SESSION, TURN, Memo, Session, Values, path_of
 from warlock_graph.steps.compaction import Compactor
-from warlock_graph.steps.scene import Scene, now
+from warlock_graph.steps.scene import Scene
 
 
 def finish(wiring: Wiring, compactor: Compactor | None, scene: Scene) -> Steps[Values]:
@@ -28,7 +29,7 @@ def finish(wiring: Wiring, compactor: Compactor | None, scene: Scene) -> Steps[V
         if compactor is not None and wiring.bare:
             memo = (yield from _compact(compactor, scene)) or memo
         writes[SESSION] = _session(scene, memo)
-    scene.record(ended=now())
+    scene.record(ended=time.time())
     writes |= scene.writes_since(scene.progress.state)
     if wiring.bare:
         result = scene.progress.result()

@@ -1,5 +1,6 @@
 """The guard node: closes an iteration once all of its branches are in, and decides what follows."""
 
+import time
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -14,7 +15,7 @@ from warlock_graph.state.encoding import decode, encode, plain
 from warlock_graph.state.keys import Key, type_of
 from warlock_graph.state.ledger import BRANCHES, Iteration, Outcome, Values, error_of
 from warlock_graph.steps.deciding import Decider, collision_error
-from warlock_graph.steps.scene import Scene, now
+from warlock_graph.steps.scene import Scene
 from warlock_graph.usage import latest
 
 
@@ -39,7 +40,7 @@ def _close_iteration(scene: Scene) -> dict[str, Outcome]:
     outcomes: dict[str, Outcome] = {name: arrived[name] for name in decision["next"] if name in arrived}
     usage = latest(scene.run["usage"], *(each["usage"] for each in outcomes.values()))
     recorded: Any = {name: {**each, "usage": {}, "shared": {}} for name, each in outcomes.items()}
-    closed = Iteration(decision=decision, outcomes=recorded, verdict=None, ended=now())
+    closed = Iteration(decision=decision, outcomes=recorded, verdict=None, ended=time.time())
     scene.record(iterations=[*scene.run["iterations"], closed], usage=usage)
     return outcomes
 
@@ -48,7 +49,7 @@ def _raise_failures(scene: Scene, outcomes: Mapping[str, Outcome]) -> None:
     for name, outcome in outcomes.items():
         if outcome["error"] and scene.plan.intents[name].declared.on_error == "fail":
             raise error_of(outcome["error"], scene.progress.causes.get((scene.iterations - 1, name)))
-    if collision := first_collision(scene.plan, ((name, each["merged"] or ()) for name, each in outcomes.items())):
+    if collision := first_collision(scene.plan, {name: each["merged"] or () for name, each in outcomes.items()}):
         raise collision_error(collision)
 
 

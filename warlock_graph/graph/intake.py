@@ -1,5 +1,6 @@
 """The first node: starts a run from the last clean turn, whatever happened on the thread since."""
 
+import time
 from typing import Any
 from uuid import uuid4
 
@@ -25,7 +26,7 @@ from warlock_graph.state.ledger import (
 )
 from warlock_graph.state.limits import check_size, invalid
 from warlock_graph.steps.deciding import Decider
-from warlock_graph.steps.scene import Scene, now
+from warlock_graph.steps.scene import Scene
 from warlock_graph.usage import Meter
 
 
@@ -50,7 +51,7 @@ def intake(decider: Decider, scene: Scene) -> Steps[Values]:
         session_id=request.session_id,
         index=(session["turns"] if session else 0) if plan.session else None,
         input=encode(plain(request.input)),
-        started=now(),
+        started=time.time(),
         signature=plan.signature if plan.session else None,
         kept=encode(kept),
         thread=position,

@@ -112,7 +112,7 @@ def _fixed_fan_outs(plan: Plan) -> Iterator[Finding]:
         if intent.declared.next is not None and not callable(intent.declared.next):
             fan_outs[f"`next` of {name!r}"] = targets_of(plan, intent.declared.next)
     for what, names in fan_outs.items():
-        if collision := first_collision(plan, ((name, plan.intents[name].keys) for name in names)):
+        if collision := first_collision(plan, {name: plan.intents[name].keys for name in names}):
             yield Finding(
                 "SHARED_KEY",
                 f"Under {what}, {collision}. The run fails if two of them set it.",

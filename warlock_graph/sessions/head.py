@@ -23,12 +23,17 @@ BASE = "warlock_base"  # On the other kinds: the checkpoint to roll back to, or 
 RECOVERIES = "warlock_recoveries"
 ROLLED_BACK = "warlock_rolled_back"  # The latest rolled-back turns, as [turn key, input key] pairs.
 PRUNED = "warlock_pruned"
+RETAINED = "warlock_retained"  # Optional: the `mark` of every retained turn, joined.
 
 STEP, CLEAN_TURN, ROLLBACK = "step", "turn", "rollback"
 
 NOTE = "_warlock_note"  # A write on the latest checkpoint that belongs to no task.
 
 _LEDGER = (TURN, RUN, BRANCHES, SESSION)
+
+
+def mark(turn_id: str) -> str:
+    return digest(turn_id)[:6] + " "
 
 
 def input_key(value: Any) -> str:
@@ -77,6 +82,10 @@ class Head:
     @property
     def next_index(self) -> int:
         return int(self.values[SESSION]["turns"]) if SESSION in self.values else 0
+
+    def may_retain(self, turn_id: str) -> bool:
+        """False if no clean turn has this id, which spares most turns the search for one."""
+        return self.saved is not None and mark(turn_id) in self.labels.get(RETAINED, mark(turn_id))
 
     @property
     def questions(self) -> list[Question]:

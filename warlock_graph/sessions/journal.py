@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import Any, cast
 from uuid import uuid4
 
+from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import Checkpoint, CheckpointMetadata, empty_checkpoint
 
 from warlock_graph.effects import Steps
@@ -38,6 +39,7 @@ INTERRUPT, RESUME = "__interrupt__", "__resume__"
 
 _SLOW_DECISION_SECONDS = 0.25  # After this long the lease is checked again, by a write, before an intent starts.
 _ROLLBACKS_REMEMBERED = 20
+_MOST_TURNS_LISTED = 200
 
 
 class Journal:
@@ -72,15 +74,21 @@ class Journal:
                 saves = self._flush() if self._must_save(put) else []
         yield from self._write(saves)
 
+    def wants(self, config: RunnableConfig, writes: Sequence[tuple[str, Any]]) -> bool:
+        """Whether a task's writes need saving. Most are in the next checkpoint before anything else happens."""
+        place = config["configurable"]
+        in_fan_out = place["checkpoint_id"] in self._fan_outs
+        return bool(place.get("checkpoint_ns")) or any(
+            channel == INTERRUPT or (in_fan_out and channel == BRANCHES and value) for channel, value in writes
+        )
+
     def task_writes(self, put: PutWrites) -> Steps[None]:
-        place, channels = put.config["configurable"], {channel for channel, _ in put.writes}
-        is_result = any(channel == BRANCHES and outcomes for channel, outcomes in put.writes)
         saves: list[Put | PutWrites] = []
         with self._open():
-            if INTERRUPT in channels:
+            if any(channel == INTERRUPT for channel, _ in put.writes):
                 # Saved with the pause, all at once: half-saved, an old answer could approve the next question.
                 self._questions.append(put)
-            elif place["checkpoint_ns"] or (is_result and place["checkpoint_id"] in self._fan_outs):
+            else:
                 saves, self._side_rows = [*self._flush(), put], True
         yield from self._write(saves)
 
@@ -95,6 +103,10 @@ class Journal:
         self.close()
         index = turn["index"] or 0
         turn_labels = {labels.KIND: labels.CLEAN_TURN, labels.TURN_KEY: digest(turn["id"]), labels.TURN_INDEX: index}
+        earlier = self.head.labels.get(labels.RETAINED) if index else ""
+        if earlier is not None and self._keep is not None and self._keep <= _MOST_TURNS_LISTED:
+            mark = labels.mark(turn["id"])
+            turn_labels[labels.RETAINED] = (earlier + mark)[-self._keep * len(mark) :]
         saves = self._flush(turn_labels)
         yield from self._end(saves, IDLE, self._pruning(index + 1))
 
@@ -151,6 +163,7 @@ class Journal:
         if self._held is None:
             return []
         (checkpoint, metadata), self._held = self._held, None
+        checkpoint = _without_empty_channels(checkpoint)
         versions = checkpoint["channel_versions"]
         changed, self._changed = {name: versions[name] for name in self._changed if name in versions}, set()
         own = own or {labels.KIND: labels.STEP, labels.BASE: self.head.base, labels.RECOVERIES: self.recoveries}
@@ -167,6 +180,8 @@ class Journal:
         common = {labels.FORMAT_LABEL: FORMAT, labels.NAME: self.lease.name, labels.SESSION_ID: self.lease.session_id}
         if rolled_back := self.head.labels.get(labels.ROLLED_BACK):
             common[labels.ROLLED_BACK] = rolled_back
+        if labels.BASE in own and labels.RETAINED in self.head.labels:
+            common[labels.RETAINED] = self.head.labels[labels.RETAINED]
         return cast(CheckpointMetadata, {**metadata, **common, labels.PRUNED: self._keep is not None, **own})
 
     def _note(self, kind: str, content: dict[str, Any]) -> PutWrites:
@@ -194,3 +209,13 @@ class Journal:
         except WarlockError as error:
             self.failure = error
             raise
+
+
+def _without_empty_channels(checkpoint: Checkpoint) -> Checkpoint:
+    """LangGraph keeps two versions for every node that ever ran, which is most of a checkpoint and triggers nothing."""
+    versions, seen = checkpoint["channel_versions"], checkpoint["versions_seen"]
+    held = {name: versions[name] for name in checkpoint["channel_values"]}
+    # `update_state` finds the node that ran last by its version.
+    last = max((version for node in seen if node != INTERRUPT for version in seen[node].values()), default=None)
+    seen = {node: each for node, each in seen.items() if node != INTERRUPT and last in each.values()}
+    return {**checkpoint, "channel_versions": held, "versions_seen": seen}

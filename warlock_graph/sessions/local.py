@@ -33,6 +33,8 @@ _leases: dict[tuple[int, str], Lease] = {}
 class PlainStore(SessionStore):
     """Any saver. It has no index, so listing sessions reads their checkpoints, and nothing is pruned."""
 
+    prunes = False
+
     def __init__(self, saver: BaseCheckpointSaver[Any]) -> None:
         self._saver = saver
         # Two savers may well reach one database, so they share their locks. Two in memory share nothing.
@@ -99,6 +101,7 @@ class _PrunableSaver(InMemorySaver):
 class MemoryStore(PlainStore):
     """The default. It prunes, so that a long session does not fill the process."""
 
+    prunes = True
     _saver: _PrunableSaver
 
     def __init__(self) -> None:

@@ -100,6 +100,8 @@ class Listed(NamedTuple):
 
 
 class SessionStore(ABC):
+    prunes = True
+
     @property
     @abstractmethod
     def saver(self) -> BaseCheckpointSaver[Any]:

@@ -1,24 +1,25 @@
 """Runs the graph for one turn, and ends it in the store: clean, paused or rolled back."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
-from langgraph.types import Command
+from langgraph.types import Command, Interrupt
 
 from warlock_graph.effects import Steps
 from warlock_graph.errors import DRIFT, INVALID_INPUT, RECOVERY_EXHAUSTED, WarlockError
 from warlock_graph.graph.build import Graph
 from warlock_graph.results import Question, TurnResult
 from warlock_graph.sessions.head import Head
-from warlock_graph.sessions.journal import INTERRUPT, Journal
+from warlock_graph.sessions.journal import Journal
 from warlock_graph.sessions.reopening import reopened
 from warlock_graph.sessions.session import Session
 from warlock_graph.sessions.turn_saver import TurnSaver
 from warlock_graph.state import drift
 from warlock_graph.state.encoding import decode, encode, plain
-from warlock_graph.state.ledger import RUN, TURN, Values
+from warlock_graph.state.ledger import TURN
 from warlock_graph.state.progress import Progress
 from warlock_graph.steps.invocation import as_warlock_error, graph_input, invoke, result_of
 from warlock_graph.steps.scene import Request
@@ -87,22 +88,22 @@ class TurnRun:
         place = {**self.config.get("configurable", {}), "thread_id": self.session.lease.thread_id}
         steps = invoke(graph, request, given, {**self.config, "configurable": place}, durability="sync")
         try:
-            values = yield from request.deadline.limit(steps)
-            if INTERRUPT in values and not journal.has_begun:
+            output = yield from request.deadline.limit(steps)
+            if output.interrupts and not journal.has_begun:
                 raise WarlockError("interrupt() was called before the turn's first decision. Ask from an intent.")
-            if INTERRUPT not in values and values[RUN]["ended"] is None:
+            if not output.interrupts and not (request.progress and request.progress.run["ended"]):
                 raise WarlockError("The graph stopped before the turn was finished.")
         except Exception as error:
             return (yield from self._roll_back(journal, as_warlock_error(error)))
         finally:
             journal.close()
-        if INTERRUPT in values:
-            return (yield from self._pause(journal, values))
-        yield from journal.finish(values[TURN])
+        if output.interrupts:
+            return (yield from self._pause(journal, output.interrupts))
+        yield from journal.finish(output.value[TURN])
         return self._persisted(self._result())
 
-    def _pause(self, journal: Journal, values: Values) -> Steps[TurnResult]:
-        asked = {each.id: plain(each.value, lenient=True) for each in values[INTERRUPT]}
+    def _pause(self, journal: Journal, interrupts: Sequence[Interrupt]) -> Steps[TurnResult]:
+        asked = {each.id: plain(each.value, lenient=True) for each in interrupts}
         questions = [Question(id=key, intent=self.request.askers.get(key, ""), value=asked[key]) for key in asked]
         questions.sort(key=lambda question: question.intent)  # Not by which branch was faster.
         yield from journal.pause(questions=encode([*map(asdict, questions)]), usage=self.request.meter.counts)

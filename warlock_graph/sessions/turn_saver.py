@@ -62,10 +62,12 @@ class TurnSaver(BaseCheckpointSaver[Any]):
         return await adrive(self._put(Put(_bare(config), checkpoint, metadata, new_versions)))
 
     def put_writes(self, config: RunnableConfig, writes: Writes, task_id: str, task_path: str = "") -> None:
-        drive(self.journal.task_writes(PutWrites(_bare(config), _stored(writes), task_id, task_path)))
+        if self.journal.wants(config, writes):
+            drive(self.journal.task_writes(PutWrites(_bare(config), _stored(writes), task_id, task_path)))
 
     async def aput_writes(self, config: RunnableConfig, writes: Writes, task_id: str, task_path: str = "") -> None:
-        await adrive(self.journal.task_writes(PutWrites(_bare(config), _stored(writes), task_id, task_path)))
+        if self.journal.wants(config, writes):
+            await adrive(self.journal.task_writes(PutWrites(_bare(config), _stored(writes), task_id, task_path)))
 
     def _get(self, config: RunnableConfig) -> Steps[CheckpointTuple | None]:
         nested = config["configurable"].get("checkpoint_ns")

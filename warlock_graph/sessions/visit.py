@@ -104,7 +104,7 @@ class Visit:
         ask, earlier = Ask.NEW_TURN, None
         if head.status != IDLE and head.values[TURN]["id"] == self.turn_id:
             ask, first_input = Ask.UNFINISHED_TURN, input_key(decode(head.values[TURN]["input"]))
-        elif found := (yield from self.session.turns(self.turn_id)):
+        elif head.may_retain(self.turn_id) and (found := (yield from self.session.turns(self.turn_id))):
             ask, earlier, first_input = Ask.CLEAN_TURN, found[0], input_key(found[0].input)
         else:
             first_input = dict(head.labels.get(ROLLED_BACK, [])).get(digest(self.turn_id), "")

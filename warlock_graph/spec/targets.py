@@ -1,6 +1,6 @@
 """What a decision may name."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from enum import Enum
 from typing import Any
 
@@ -35,10 +35,12 @@ def targets_of(plan: Plan, value: Any) -> list[str]:
     return [] if names == [END] else names
 
 
-def first_collision(plan: Plan, writes: Iterable[tuple[str, Iterable[str]]]) -> str | None:
+def first_collision(plan: Plan, writes: Mapping[str, Iterable[str]]) -> str | None:
     """Describe the first key without a reducer that two of these intents write."""
+    if len(writes) < 2:
+        return None
     writers: dict[str, list[str]] = {}
-    for intent, keys in writes:
+    for intent, keys in writes.items():
         for key in sorted(keys):
             if key in plan.shape.keys and plan.shape.keys[key].reducer is None:
                 writers.setdefault(key, []).append(intent)
@@ -49,4 +51,4 @@ def first_collision(plan: Plan, writes: Iterable[tuple[str, Iterable[str]]]) -> 
 
 
 def certain_collision(plan: Plan, names: Iterable[str]) -> str | None:
-    return first_collision(plan, ((name, plan.intents[name].required) for name in names))
+    return first_collision(plan, {name: plan.intents[name].required for name in names})

@@ -58,10 +58,12 @@ def _plain_key(key: Any, inner: Callable[[Any], Any]) -> Any:
 
 def encode(value: Any) -> Any:
     """Tag the few plain values that the serializer would damage. Everything else stays as it is."""
+    if value is None:
+        return None
     if isinstance(value, str):
         return value if value.isascii() or not _SURROGATE.search(value) else _tag_text(value)
     if isinstance(value, dict):
-        if TAG not in value and all(isinstance(key, str) and encode(key) is key for key in value):
+        if TAG not in value and all(type(key) is str and (key.isascii() or encode(key) is key) for key in value):
             return {key: encode(part) for key, part in value.items()}
         return {TAG: "dict", "value": [[encode(key), encode(part)] for key, part in value.items()]}
     if isinstance(value, list | tuple):

@@ -28,8 +28,10 @@ _STATUS_BY_CODE = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass
 class Progress:
+    """Never changed once made, so that a `Context` keeps seeing its own moment."""
+
     plan: Plan
     turn: Turn
     run: Run

@@ -1,5 +1,6 @@
 """Who decides what runs next, strongest first: evaluate, `next`, the first-iteration surfaces, then route or router."""
 
+import time
 from dataclasses import asdict
 from typing import Any
 
@@ -15,7 +16,7 @@ from warlock_graph.state.ledger import Decided, path_of
 from warlock_graph.steps.choosing import NoUsableAnswer, ask_router, rung_for
 from warlock_graph.steps.models import ChatModel
 from warlock_graph.steps.prompts import show_path
-from warlock_graph.steps.scene import Scene, now
+from warlock_graph.steps.scene import Scene
 
 
 class Decider:
@@ -93,7 +94,7 @@ def decide(scene: Scene, source: str, targets: list[str], reasoning: Any = None)
     if collision := certain_collision(scene.plan, targets):
         raise collision_error(collision)
     stored = encode(plain(reasoning, lenient=True))
-    scene.record(decision=Decided(source=source, next=targets, reasoning=stored, at=now()), ask=None)
+    scene.record(decision=Decided(source=source, next=targets, reasoning=stored, at=time.time()), ask=None)
     scene.emit("supervisor.decided", iteration=scene.iterations, source=source, next=targets[:], reasoning=reasoning)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.errors import GraphBubbleUp
+from langgraph.types import GraphOutput
 
 from warlock_graph.deadline import Expired
 from warlock_graph.effects import Steps, either
@@ -26,7 +27,7 @@ def graph_input(request: Request) -> Values:
 
 def invoke(
     graph: Runnable[Any, Any], request: Request, given: Any, config: RunnableConfig, **options: Any
-) -> Steps[Values]:
+) -> Steps[GraphOutput[Values]]:
     plan = request.plan
     limit = max(_LANGGRAPH_RECURSION_LIMIT, _STEPS_PER_ITERATION * (plan.max_iterations + 3))
     config = {
@@ -34,18 +35,21 @@ def invoke(
         "configurable": {**config.get("configurable", {}), REQUEST: request},
         "recursion_limit": max(limit, config.get("recursion_limit", 0)),
     }
-    keys = [TURN, RUN, *(key.channel for key in plan.shape.keys.values())]
-    values: Values = yield from either(
-        graph.invoke, graph.ainvoke, given, config, context=request.context, output_keys=keys, **options
+    options = {"output_keys": [TURN], "version": "v2", **options}  # The run's progress is on the request.
+    output: GraphOutput[Values] = yield from either(
+        graph.invoke, graph.ainvoke, given, config, context=request.context, **options
     )
-    return values
+    return output
 
 
 def run_nested(graph: Runnable[Any, Any], request: Request, config: RunnableConfig) -> Steps[Result]:
     """Run a supervisor as a subgraph of the calling node. Its failure is raised."""
     try:
-        values = yield from invoke(graph, request, graph_input(request), config)
-        request.progress = request.progress or Progress.of(request.plan, values)  # It had finished before a crash.
+        keys = [TURN, RUN, *(key.channel for key in request.plan.shape.keys.values())]
+        output = yield from invoke(graph, request, graph_input(request), config, output_keys=keys)
+        request.progress = request.progress or Progress.of(
+            request.plan, output.value
+        )  # It had finished before a crash.
         result = result_of(request)
     except GraphBubbleUp:
         raise

@@ -1,8 +1,7 @@
 """What a step works with: the caller's request, and the run so far."""
 
-import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from langchain_core.messages import BaseMessage
@@ -74,10 +73,10 @@ class Scene:
         return len(self.run["iterations"])
 
     def advance(self, **changes: Any) -> None:
-        self.request.progress = self.progress = replace(self.progress, **changes)
+        self.request.progress = self.progress = Progress(**vars(self.progress) | changes)
 
     def record(self, **changes: Any) -> None:
-        self.advance(run={**self.run, **changes})
+        self.advance(run=self.run | changes)
 
     def writes_since(self, before: Mapping[str, Any]) -> Values:
         """The ledger, and the keys whose values are no longer those of `before`."""
@@ -112,7 +111,3 @@ def attributed(what: str, steps: Steps[Any]) -> Steps[Any]:
         raise
     except Exception as error:
         raise CallbackFailed(f"{what} raised {explain(error)}", SUPERVISOR_FAILED) from error
-
-
-def now() -> float:
-    return round(time.time(), 6)
