@@ -21,6 +21,8 @@ from psycopg.conninfo import conninfo_to_dict  # noqa: E402
 
 from benchmarks.throwaway_postgres import HOW_TO_GET, ThrowawayPostgres, find_binaries, new_database  # noqa: E402
 from tests.support.modes import RUNNERS, Awaiting  # noqa: E402
+from warlock_adapters.embeddings import LocalEmbeddings  # noqa: E402
+from warlock_graph import ConfigError  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -66,6 +68,17 @@ def own_postgres():
         pytest.skip(f"No Postgres binaries to restart. {HOW_TO_GET}.")
     with ThrowawayPostgres() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def minilm():
+    """The default embedding model, from the local cache."""
+    embeddings = LocalEmbeddings(local_files_only=True, threads=1)
+    try:
+        embeddings.embed_query("hi")
+    except ConfigError:
+        pytest.skip("The default embedding model is not in the local cache. `make test` downloads it.")
+    return embeddings
 
 
 def pytest_terminal_summary(terminalreporter):

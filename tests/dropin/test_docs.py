@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from tests.dropin.processes import ROOT
 from tests.support.openai_server import OpenAIServer, call_tool
+from tests.support.processes import ROOT
 
 PAGE = (ROOT / "docs" / "from-langgraph-supervisor.md").read_text()
 

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 import pytest
 from langgraph_sdk import get_sync_client
 
-from tests.dropin.processes import ROOT, serving
+from tests.support.processes import ROOT, serving
 
 pytestmark = [
     pytest.mark.skipif(not find_spec("langgraph_api"), reason="No LangGraph Server. Install the `studio` extra."),

@@ -11,7 +11,7 @@ import uvicorn
 
 from examples import sse_server
 from tests.dropin.helpers import replying
-from tests.dropin.processes import PATIENCE, environment, free_port, serving, wait_until
+from tests.support.processes import PATIENCE, environment, free_port, serving, wait_until
 from warlock_adapters.sqlite import SqliteCheckpointer
 from warlock_graph import Agent, Orchestrator
 from warlock_graph.testing import ScriptedModel

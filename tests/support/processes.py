@@ -9,17 +9,14 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from benchmarks.throwaway_postgres import free_port
+
 ROOT = Path(__file__).parents[2]
 PATIENCE = 120  # Seconds. Only a broken run waits this long.
 
 
 def environment(**extra):
     return {**os.environ, "PYTHONPATH": str(ROOT), "NO_PROXY": "127.0.0.1", **extra}
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def is_listening(port):

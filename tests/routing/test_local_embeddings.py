@@ -41,16 +41,6 @@ EXAMPLES = {
 
 
 @pytest.fixture(scope="module")
-def minilm():
-    embeddings = LocalEmbeddings(local_files_only=True, threads=1)
-    try:
-        embeddings.embed_query("hi")
-    except ConfigError:
-        pytest.skip(f'the default model is not in the local cache; download it with: python -c "{DOWNLOAD}"')
-    return embeddings
-
-
-@pytest.fixture(scope="module")
 def folder(minilm, tmp_path_factory):
     """The cached model as a user's own folder, with model.onnx at its top."""
     from fastembed.common.utils import define_cache_dir

@@ -1,0 +1,46 @@
+# Every target sets up what it needs in .venv, from Python 3.11 or later.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+export LANGSMITH_TRACING ?= false
+export LANGGRAPH_CLI_NO_ANALYTICS := 1
+export LANGGRAPH_NO_VERSION_CHECK := true
+export HF_HUB_DISABLE_TELEMETRY := 1
+
+.PHONY: demo test check score studio bench soak
+
+demo: $(VENV)/has-library
+	@$(BIN)/python -m examples.support_triage
+	@echo; echo "== A session that outlives its process =="
+	@$(BIN)/python -m examples.refund_bot
+
+test: $(VENV)/has-dev
+	@$(BIN)/python -c "from warlock_adapters.embeddings import LocalEmbeddings as E; E().embed_query('hi')" \
+		2>/dev/null || echo "The embedding model could not be downloaded, so its tests will be skipped."
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --quiet $(ARGS)
+
+check: $(VENV)/has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+score: $(VENV)/has-semantic
+	$(BIN)/warlock-graph score examples.support_triage:ladder examples/data/support_cases.csv
+
+studio: $(VENV)/has-studio
+	$(BIN)/langgraph dev $(ARGS)
+
+bench: $(VENV)/has-dev
+	$(BIN)/python -m benchmarks $(ARGS)
+
+soak: $(VENV)/has-library
+	$(BIN)/python -m benchmarks.soak $(ARGS)
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/has-%: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".$(if $(filter library,$*),,[$*])"
+	@touch $@
