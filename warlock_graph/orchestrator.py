@@ -28,7 +28,7 @@ from warlock_graph.spec.planning import with_session
 from warlock_graph.state.limits import check_id, invalid, is_count, is_id, is_number
 from warlock_graph.state.messages import to_messages
 from warlock_graph.state.progress import Progress
-from warlock_graph.steps.compaction import Compactor
+from warlock_graph.steps.compaction import compactor_for
 from warlock_graph.steps.scene import attributed
 from warlock_graph.tool import make_tool, tool_options
 
@@ -68,7 +68,7 @@ class Orchestrator(Definition):
         store = _store_for(checkpointer)
         keep = None if keep_snapshots == "all" or not store.prunes else keep_snapshots
         self._settings = Settings(self._plan, store, keep, lock_timeout)
-        self._compactor = Compactor(self.name, summarize) if summarize else None
+        self._compactor = compactor_for(self._plan)
 
     def _complete(self, plan: Plan) -> Plan:
         return with_session(plan, self._session_plan)

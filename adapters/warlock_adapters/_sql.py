@@ -10,21 +10,18 @@ from typing import Any, NamedTuple, Protocol, Self, TypeVar
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
     BaseCheckpointSaver,
-    ChannelVersions,
-    Checkpoint,
-    CheckpointMetadata,
     CheckpointTuple,
 )
 
 from warlock_adapters._heartbeat import Heartbeat
 from warlock_graph.effects import Steps, adrive, drive, off_loop
 from warlock_graph.errors import ORCHESTRATOR_CONFIG
-from warlock_graph.sessions.store import Batch, Lease, Listed, Pruning, SessionStore, ask_saver, save
+from warlock_graph.sessions.step_saver import StepSaver
+from warlock_graph.sessions.store import Batch, Lease, Listed, Pruning, Put, PutWrites, SessionStore, ask_saver, save
 from warlock_graph.spec.declarations import require
 from warlock_graph.state.limits import is_number
 
 T = TypeVar("T")
-Writes = Sequence[tuple[str, Any]]
 
 # Statements use :name parameters, and NOW for the database's clock in seconds. `status` is what the session is
 # without a live lease: idle, paused, crashed, or new until its first write.
@@ -80,7 +77,7 @@ class PruningStatements(NamedTuple):
         return [self.steps, *expired, *(self.side_rows if pruning.side_rows else ())]
 
 
-class SqlCheckpointer(BaseCheckpointSaver[str], SessionStore):
+class SqlCheckpointer(StepSaver, SessionStore):
     _pruning: PruningStatements
 
     def __init__(self, lease_seconds: float) -> None:
@@ -177,16 +174,17 @@ class SqlCheckpointer(BaseCheckpointSaver[str], SessionStore):
     # The saver, for reads, and for graphs that are compiled with this checkpointer.
 
     def _ask(self, method: str, *args: Any, **kwargs: Any) -> Steps[Any]:
-        writes = method.startswith(("put", "delete"))
+        writes = method.startswith("put")
         return self._run(lambda database: ask_saver(database.saver, method, *args, **kwargs), transaction=writes)
 
-    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        found: CheckpointTuple | None = drive(self._ask("get_tuple", config))
-        return found
+    def _get(self, config: RunnableConfig) -> Steps[CheckpointTuple | None]:
+        return self._ask("get_tuple", config)
 
-    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        found: CheckpointTuple | None = await adrive(self._ask("get_tuple", config))
-        return found
+    def _put(self, put: Put) -> Steps[RunnableConfig]:
+        return self._ask("put", *put)
+
+    def _put_writes(self, put: PutWrites) -> Steps[None]:
+        return self._ask("put_writes", *put)
 
     def list(self, config: RunnableConfig | None, **criteria: Any) -> Iterator[CheckpointTuple]:
         yield from drive(self._ask("list", config, **criteria))
@@ -194,32 +192,6 @@ class SqlCheckpointer(BaseCheckpointSaver[str], SessionStore):
     async def alist(self, config: RunnableConfig | None, **criteria: Any) -> AsyncIterator[CheckpointTuple]:
         for each in await adrive(self._ask("list", config, **criteria)):
             yield each
-
-    def put(
-        self,
-        config: RunnableConfig,
-        checkpoint: Checkpoint,
-        metadata: CheckpointMetadata,
-        new_versions: ChannelVersions,
-    ) -> RunnableConfig:
-        saved: RunnableConfig = drive(self._ask("put", config, checkpoint, metadata, new_versions))
-        return saved
-
-    async def aput(
-        self,
-        config: RunnableConfig,
-        checkpoint: Checkpoint,
-        metadata: CheckpointMetadata,
-        new_versions: ChannelVersions,
-    ) -> RunnableConfig:
-        saved: RunnableConfig = await adrive(self._ask("put", config, checkpoint, metadata, new_versions))
-        return saved
-
-    def put_writes(self, config: RunnableConfig, writes: Writes, task_id: str, task_path: str = "") -> None:
-        drive(self._ask("put_writes", config, writes, task_id, task_path))
-
-    async def aput_writes(self, config: RunnableConfig, writes: Writes, task_id: str, task_path: str = "") -> None:
-        await adrive(self._ask("put_writes", config, writes, task_id, task_path))
 
     def delete_thread(self, thread_id: str) -> None:
         drive(self._delete_thread(thread_id))

@@ -161,6 +161,12 @@ def _set_up(database: Database) -> Steps[None]:
         return
     saver: Any = database.saver
     saver.MIGRATIONS = [each.replace(" CONCURRENTLY", "") for each in saver.MIGRATIONS]  # Not allowed in a transaction.
-    yield from either(saver.setup, saver.setup)
-    for statement in SCHEMA:
-        yield from database.send(statement)
+    # psycopg drops its prepared statements after an ALTER; in a pipeline, also those it has prepared since.
+    threshold, saver.conn.prepare_threshold = saver.conn.prepare_threshold, None
+    try:
+        yield from either(saver.setup, saver.setup)
+        for statement in SCHEMA:
+            yield from database.send(statement)
+        yield from _has_tables(database)  # Two round trips: one to see the ALTER's result, one to drop them.
+    finally:
+        saver.conn.prepare_threshold = threshold

@@ -19,7 +19,8 @@ def nested(levels, width=1):
     return value
 
 echo = Intent(lambda ctx: str(len(ctx.history)), stream_to="reply", next=END)
-bot = Orchestrator(name="n", intents={"echo": echo}, route=lambda ctx: "echo", checkpointer=SqliteCheckpointer(":memory:"))
+store = SqliteCheckpointer(":memory:")
+bot = Orchestrator(name="n", intents={"echo": echo}, route=lambda ctx: "echo", checkpointer=store)
 def status(input="hi", session_id="s", **options):
     return bot.execute(input, session_id=session_id, **options).report.status
 

@@ -22,12 +22,20 @@ from warlock_graph.graph.node import Node, Step, Wiring
 from warlock_graph.graph.schemas import schemas_for
 from warlock_graph.spec.plan import CLASSIFIER, EVALUATE, FINISH, INTAKE, ROUTER
 from warlock_graph.state.ledger import Values
-from warlock_graph.steps.compaction import Compactor
+from warlock_graph.steps.compaction import compactor_for
 from warlock_graph.steps.deciding import Decider
 from warlock_graph.steps.scene import Scene
 
 Builder = StateGraph[Any, Any, Any, Any]
 Graph = CompiledStateGraph[Any, Any, Any, Any]
+
+_DESCRIPTIONS = {
+    INTAKE: "Starts the run.",
+    CLASSIFIER: "Picks the first intent.",
+    ROUTER: "Asks a model what runs next.",
+    EVALUATE: "Decides if the work is done.",
+    FINISH: "Validates the output.",
+}
 
 
 def build(wiring: Wiring) -> Builder:
@@ -36,32 +44,25 @@ def build(wiring: Wiring) -> Builder:
     graph: Builder = StateGraph(schemas.state, input_schema=schemas.input, output_schema=schemas.output)
     add_node = partial(graph.add_node, input_schema=schemas.everything)
 
-    def add(name: str, step: Step, description: str, edge: edges.Edge | None = None) -> None:
-        add_node(name, Node(wiring, name, step), metadata=_described(wiring, description))
-        if edge is not None:
+    def add(name: str, step: Step, edge_name: str = "", exits: edges.Exits | None = None) -> None:
+        add_node(name, Node(wiring, name, step), metadata=_described(wiring, _DESCRIPTIONS[name]))
+        if exits:
+            edge = edges.Edge(edge_name, exits)
             graph.add_conditional_edges(name, edge, edge.path_map)
 
     graph.add_edge(START, INTAKE)
-    add(INTAKE, partial(intake, decider), "Starts the run.", edges.Edge("route", edges.after_intake(plan)))
+    add(INTAKE, partial(intake, decider), "route", edges.after_intake(plan))
     if plan.classifiers:
-        step, edge = partial(_ask, decider.by_classifier), edges.Edge(CLASSIFIER, edges.after_classifier(plan))
-        add(CLASSIFIER, step, "Picks the first intent.", edge)
+        add(CLASSIFIER, partial(_ask, decider.by_classifier), "classifier", edges.after_classifier(plan))
     if plan.router:
-        step, edge = partial(_ask, decider.by_router), edges.Edge(ROUTER, edges.after_router(plan))
-        add(ROUTER, step, "Asks a model what runs next.", edge)
+        add(ROUTER, partial(_ask, decider.by_router), "router", edges.after_router(plan))
     for name, intent in plan.intents.items():
         branch = Branch(intent)
         node = Node(wiring, name, branch, streams=bool(intent.declared.stream_to), subgraphs=branch.unit.subgraphs)
         add_node(name, node, metadata=_described(wiring, intent.description), retry_policy=branch.retry_policy)
         graph.add_edge(name, EVALUATE)
-    add(
-        EVALUATE,
-        partial(guard, decider),
-        "Decides if the work is done.",
-        edges.Edge("route", edges.after_evaluate(plan)),
-    )
-    compactor = Compactor(plan.name, plan.session.summarize) if plan.session and plan.session.summarize else None
-    add(FINISH, partial(finish, wiring, compactor), "Validates the output.")
+    add(EVALUATE, partial(guard, decider), "route", edges.after_evaluate(plan))
+    add(FINISH, partial(finish, wiring, compactor_for(plan)))
     graph.add_edge(FINISH, END)
     return graph
 

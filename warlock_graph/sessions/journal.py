@@ -11,7 +11,6 @@ from contextlib import contextmanager
 from typing import Any, cast
 from uuid import uuid4
 
-from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import Checkpoint, CheckpointMetadata, empty_checkpoint
 
 from warlock_graph.effects import Steps
@@ -74,12 +73,12 @@ class Journal:
                 saves = self._flush() if self._must_save(put) else []
         yield from self._write(saves)
 
-    def wants(self, config: RunnableConfig, writes: Sequence[tuple[str, Any]]) -> bool:
+    def wants(self, put: PutWrites) -> bool:
         """Whether a task's writes need saving. Most are in the next checkpoint before anything else happens."""
-        place = config["configurable"]
+        place = put.config["configurable"]
         in_fan_out = place["checkpoint_id"] in self._fan_outs
         return bool(place.get("checkpoint_ns")) or any(
-            channel == INTERRUPT or (in_fan_out and channel == BRANCHES and value) for channel, value in writes
+            channel == INTERRUPT or (in_fan_out and channel == BRANCHES and value) for channel, value in put.writes
         )
 
     def task_writes(self, put: PutWrites) -> Steps[None]:

@@ -1,31 +1,28 @@
 """The saver that LangGraph is given for one turn. It hands every write to the turn's journal."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
     BaseCheckpointSaver,
-    ChannelVersions,
     Checkpoint,
-    CheckpointMetadata,
     CheckpointTuple,
     copy_checkpoint,
 )
 from langgraph.types import Interrupt
 
-from warlock_graph.effects import Steps, adrive, drive
+from warlock_graph.effects import Steps
 from warlock_graph.sessions.journal import INTERRUPT, RESUME, Journal
+from warlock_graph.sessions.step_saver import StepSaver, Writes
 from warlock_graph.sessions.store import Put, PutWrites, address, read
 from warlock_graph.state.encoding import TAG, decode, encode, encode_whole_channel, plain
 
-Writes = Sequence[tuple[str, Any]]
-
 
 @dataclass(eq=False)
-class TurnSaver(BaseCheckpointSaver[Any]):
+class TurnSaver(StepSaver):
     journal: Journal
     start: CheckpointTuple | None
     """Where the graph starts. It was read when the lease was taken."""
@@ -36,38 +33,6 @@ class TurnSaver(BaseCheckpointSaver[Any]):
 
     def with_allowlist(self, extra_allowlist: Collection[tuple[str, ...]]) -> "TurnSaver":
         return replace(self, reader=self.reader.with_allowlist(extra_allowlist))
-
-    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return drive(self._get(config))
-
-    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return await adrive(self._get(config))
-
-    def put(
-        self,
-        config: RunnableConfig,
-        checkpoint: Checkpoint,
-        metadata: CheckpointMetadata,
-        new_versions: ChannelVersions,
-    ) -> RunnableConfig:
-        return drive(self._put(Put(_bare(config), checkpoint, metadata, new_versions)))
-
-    async def aput(
-        self,
-        config: RunnableConfig,
-        checkpoint: Checkpoint,
-        metadata: CheckpointMetadata,
-        new_versions: ChannelVersions,
-    ) -> RunnableConfig:
-        return await adrive(self._put(Put(_bare(config), checkpoint, metadata, new_versions)))
-
-    def put_writes(self, config: RunnableConfig, writes: Writes, task_id: str, task_path: str = "") -> None:
-        if self.journal.wants(config, writes):
-            drive(self.journal.task_writes(PutWrites(_bare(config), _stored(writes), task_id, task_path)))
-
-    async def aput_writes(self, config: RunnableConfig, writes: Writes, task_id: str, task_path: str = "") -> None:
-        if self.journal.wants(config, writes):
-            await adrive(self.journal.task_writes(PutWrites(_bare(config), _stored(writes), task_id, task_path)))
 
     def _get(self, config: RunnableConfig) -> Steps[CheckpointTuple | None]:
         nested = config["configurable"].get("checkpoint_ns")
@@ -81,11 +46,16 @@ class TurnSaver(BaseCheckpointSaver[Any]):
         return found._replace(checkpoint=checkpoint, pending_writes=writes)
 
     def _put(self, put: Put) -> Steps[RunnableConfig]:
+        put = put._replace(config=_bare(put.config))
         place = put.config["configurable"]
         if place["checkpoint_ns"]:
             put = put._replace(checkpoint=_with_values(put.checkpoint, _wrapped))
         yield from self.journal.checkpoint(put)
         return address(place["thread_id"], put.checkpoint["id"], place["checkpoint_ns"])
+
+    def _put_writes(self, put: PutWrites) -> Steps[None]:
+        if self.journal.wants(put):
+            yield from self.journal.task_writes(put._replace(config=_bare(put.config), writes=_stored(put.writes)))
 
 
 def _bare(config: RunnableConfig) -> RunnableConfig:

@@ -12,6 +12,7 @@ from warlock_graph.effects import Steps, call
 from warlock_graph.events import logger
 from warlock_graph.results import Compaction
 from warlock_graph.spec.declarations import Agent, Summarize
+from warlock_graph.spec.plan import Plan
 from warlock_graph.state.encoding import scrub
 from warlock_graph.state.messages import call_ids, fingerprint, text_of
 from warlock_graph.steps.agents import AgentRunner
@@ -71,6 +72,10 @@ class Compactor:
             return (yield from call(self._summarizer, replaced))
         prompt = summarizer_prompt(self._summarizer.agent.system_prompt, replaced)
         return (yield from self._summarizer.run(prompt, {**config, "run_name": self._run_name})).value
+
+
+def compactor_for(plan: Plan) -> Compactor | None:
+    return Compactor(plan.name, plan.session.summarize) if plan.session and plan.session.summarize else None
 
 
 class NoSummary(ValueError):
