@@ -20,7 +20,7 @@ from psycopg.rows import tuple_row
 from psycopg_pool import AsyncConnectionPool, ConnectionPool, PoolClosed, PoolTimeout
 
 from warlock_adapters._forking import ForkAware
-from warlock_adapters._sql import Operation
+from warlock_adapters._sql import Database, Operation
 from warlock_graph.effects import Effect, Steps, adrive, drive, either
 from warlock_graph.errors import ORCHESTRATOR_CONFIG, ConfigError
 
@@ -63,7 +63,7 @@ def _saver_on(connection: Any, pipe: Any, serde: SerializerProtocol) -> Postgres
     return saver
 
 
-def _in_transaction(operation: Operation[T], database: PostgresDatabase) -> Steps[T]:
+def in_transaction(operation: Operation[T], database: Database) -> Steps[T]:
     # Sent as statements, since psycopg's own transaction block costs a round trip at each end of a pipeline.
     yield from database.send("BEGIN ISOLATION LEVEL READ COMMITTED")
     result = yield from operation(database)
@@ -123,7 +123,7 @@ class SyncPool:
                 return drive(operation(PostgresDatabase(connection, _saver_on(connection, None, serde))))
             with _first_error(), connection.pipeline():
                 saver = _saver_on(connection, _ONE_TRIP, serde)
-                return drive(_in_transaction(operation, PostgresDatabase(connection, saver)))
+                return drive(in_transaction(operation, PostgresDatabase(connection, saver)))
         finally:
             with suppress(OperationalError):  # The pool discards a broken connection.
                 connection.rollback()
@@ -225,7 +225,7 @@ class AsyncPool:
                 with _first_error():
                     async with connection.pipeline():
                         saver = AsyncPostgresSaver(connection, _ONE_ASYNC_TRIP, serde)
-                        return await adrive(_in_transaction(operation, PostgresDatabase(connection, saver)))
+                        return await adrive(in_transaction(operation, PostgresDatabase(connection, saver)))
             finally:
                 if not connection.closed:
                     await connection.rollback()

@@ -59,7 +59,7 @@ class Database(Protocol):
     def saver(self) -> BaseCheckpointSaver[Any]: ...
 
     def send(self, statement: str, **parameters: Any) -> Steps[Any]:
-        """Gives a cursor. Within a transaction the statement may wait, to share a round trip with later ones."""
+        """Gives a cursor. Within a transaction the statements share one round trip, and their rows cannot be read."""
 
     def rows(self, cursor: Any) -> Steps[list[Any]]: ...
 

@@ -3,13 +3,14 @@
 import threading
 import weakref
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from langgraph.checkpoint.postgres import PostgresSaver
 from psycopg.errors import DivisionByZero
 from psycopg_pool import AsyncConnectionPool, ConnectionPool
 
-from warlock_adapters._postgres_pools import AsyncPool, OwnPool, SyncPool
+from warlock_adapters._postgres_pools import AsyncPool, OwnPool, SyncPool, in_transaction
 from warlock_adapters._sql import IS_FREE, SCHEMA, Database, Operation, PruningStatements, SqlCheckpointer
 from warlock_graph.effects import Steps, either
 from warlock_graph.errors import ORCHESTRATOR_CONFIG, ConfigError
@@ -21,9 +22,11 @@ __all__ = ["PostgresCheckpointer"]
 T = TypeVar("T")
 
 _SET_UP_LOCK = 0x7761726C6F636B  # "warlock"
-_IS_SET_UP = (
-    "SELECT 1 WHERE to_regclass('warlock_sessions') IS NOT NULL AND to_regclass('checkpoint_migrations') IS NOT NULL"
-)
+# Not `to_regclass`, whose cache may still miss a table that was made while this worker waited for the lock.
+_IS_SET_UP = """
+    SELECT FROM pg_class WHERE relname IN ('warlock_sessions', 'checkpoint_migrations')
+    AND relnamespace IN (SELECT oid FROM pg_namespace WHERE nspname = ANY(current_schemas(false)))
+    HAVING count(DISTINCT relname) = 2"""
 
 # It never waits for the row's lock, which a frozen worker may hold, nor for the disk: the turn's first write does,
 # and a lease that a crash of the server forgets is merely lost.
@@ -109,7 +112,8 @@ class PostgresCheckpointer(SqlCheckpointer):
     def _run(self, operation: Operation[T], *, transaction: bool = False) -> Steps[T]:
         if not self._is_set_up.is_set():
             if not (yield from self._pool.run(_has_tables, self.serde, transaction=False)):
-                yield from self._pool.run(_set_up, self.serde, transaction=True)
+                # Outside a pipeline: the saver's set-up reads results as it goes.
+                yield from self._pool.run(partial(in_transaction, _set_up), self.serde, transaction=False)
             self._is_set_up.set()
         try:
             return (yield from self._pool.run(operation, self.serde, transaction))
@@ -161,12 +165,6 @@ def _set_up(database: Database) -> Steps[None]:
         return
     saver: Any = database.saver
     saver.MIGRATIONS = [each.replace(" CONCURRENTLY", "") for each in saver.MIGRATIONS]  # Not allowed in a transaction.
-    # psycopg drops its prepared statements after an ALTER; in a pipeline, also those it has prepared since.
-    threshold, saver.conn.prepare_threshold = saver.conn.prepare_threshold, None
-    try:
-        yield from either(saver.setup, saver.setup)
-        for statement in SCHEMA:
-            yield from database.send(statement)
-        yield from _has_tables(database)  # Two round trips: one to see the ALTER's result, one to drop them.
-    finally:
-        saver.conn.prepare_threshold = threshold
+    yield from either(saver.setup, saver.setup)
+    for statement in SCHEMA:
+        yield from database.send(statement)

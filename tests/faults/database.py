@@ -27,6 +27,10 @@ def wait_for_a_saved_branch(dsn):
     eventually(lambda: query(dsn, "SELECT 1 FROM checkpoint_writes WHERE starts_with(channel, '_warlock_branch')"))
 
 
+def wait_for_a_write_in_progress(dsn):
+    eventually(lambda: backends(dsn, "backend_xid IS NOT NULL"))
+
+
 @contextmanager
 def caught_in_a_write(dsn, worker):
     """Let a stopped worker go on, and hold it inside its next write, after it has locked the session's row."""

@@ -14,7 +14,7 @@ from psycopg_pool import AsyncConnectionPool, ConnectionPool
 
 from tests.faults import bots
 from tests.faults.bots import ORDER_STEPS
-from tests.faults.database import TABLES, backends, caught_in_a_write
+from tests.faults.database import TABLES, backends, wait_for_a_write_in_progress
 from tests.faults.workers import CLEAN, PATIENCE, SHORT_LEASE, open_store, processes
 from warlock_adapters.postgres import PostgresCheckpointer
 
@@ -87,7 +87,7 @@ def test_several_workers_set_up_an_empty_database_at_once(request, spawn, store)
     for session, worker in workers.items():
         worker.send("hello", session)
 
-    assert [worker.outcome().outcome for worker in workers.values()] == [CLEAN] * 6
+    assert [each.message for each in (worker.outcome() for worker in workers.values()) if each.outcome != CLEAN] == []
     assert workers["a"].call("sessions") == list(workers)
 
 
@@ -101,9 +101,9 @@ def test_a_role_that_may_only_read_and_write_rows_runs_and_recovers_turns(spawn,
             owner.execute(f"GRANT SELECT, INSERT, UPDATE, DELETE ON {', '.join(TABLES)} TO {role}")
             owner.execute(f"GRANT SELECT ON checkpoint_migrations TO {role}")
             limited = make_conninfo(dsn, user=role, password="test")
-            sleeper = spawn(limited, stop_at="reserve", lease=SHORT_LEASE).send("a").stopped()
-            with caught_in_a_write(dsn, sleeper):
-                sleeper.freeze()
+            sleeper = spawn(limited, stop_at="saving after reserve", lease=SHORT_LEASE).send("a").stopped()
+            wait_for_a_write_in_progress(dsn)
+            sleeper.freeze()
 
             result = spawn(limited, keep_snapshots=1).turn("b")
 

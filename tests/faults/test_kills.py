@@ -4,7 +4,7 @@ import pytest
 
 from tests.faults import bots
 from tests.faults.bots import ORDER_STEPS
-from tests.faults.database import caught_in_a_write, wait_for_a_saved_branch
+from tests.faults.database import wait_for_a_saved_branch, wait_for_a_write_in_progress
 from tests.faults.workers import CLEAN, SHORT_LEASE
 
 ONCE = dict.fromkeys(ORDER_STEPS, 1)
@@ -52,9 +52,9 @@ def test_a_redelivered_turn_lands_once_and_repeats_only_the_intent_that_was_runn
 
 
 def test_a_write_cut_off_by_a_kill_leaves_nothing_of_itself(spawn, dsn, runs):
-    victim = spawn(dsn, stop_at="route 3", lease=SHORT_LEASE).send("a").stopped()
-    with caught_in_a_write(dsn, victim):
-        victim.kill()
+    victim = spawn(dsn, stop_at="saving after route 3", lease=SHORT_LEASE).send("a").stopped()
+    wait_for_a_write_in_progress(dsn)
+    victim.kill()
     survivor = spawn(dsn)
     assert survivor.call("turns", "s") == []
 

@@ -10,7 +10,13 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from tests.faults import bots
 from tests.faults.bots import ORDER_STEPS
-from tests.faults.database import backends, caught_in_a_write, contents, query, wait_for_a_saved_branch
+from tests.faults.database import (
+    backends,
+    contents,
+    query,
+    wait_for_a_saved_branch,
+    wait_for_a_write_in_progress,
+)
 from tests.faults.workers import CLEAN, PATIENCE, SHORT_LEASE, eventually
 from warlock_adapters.postgres import PostgresCheckpointer
 
@@ -74,9 +80,9 @@ def test_a_thawed_worker_leaves_its_successors_lease_alone(spawn, dsn):
 @pytest.mark.parametrize("point", ["reserve", "route 3"])
 def test_a_worker_frozen_inside_a_write_does_not_keep_the_session_locked(request, spawn, dsn, point, route):
     store = request.getfixturevalue(route)
-    sleeper = spawn(store, stop_at=point, lease=SHORT_LEASE).send("a").stopped()
-    with caught_in_a_write(dsn, sleeper):
-        sleeper.freeze()
+    sleeper = spawn(store, stop_at=f"saving after {point}", lease=SHORT_LEASE).send("a").stopped()
+    wait_for_a_write_in_progress(dsn)
+    sleeper.freeze()
     with pytest.raises(psycopg.errors.LockNotAvailable):
         query(dsn, "SELECT FROM warlock_sessions FOR UPDATE NOWAIT")
 
@@ -84,7 +90,7 @@ def test_a_worker_frozen_inside_a_write_does_not_keep_the_session_locked(request
 
     assert (result.recovered.reply, result.reply) == ("a a a", "b b b")
     before = contents(dsn)
-    assert sleeper.thaw().outcome().outcome in (LEASE_LOST, "STORE_FAILED")
+    assert sleeper.thaw().proceed().outcome().outcome in (LEASE_LOST, "STORE_FAILED")
     assert contents(dsn) == before
     assert sleeper.turn("a").replayed
 
@@ -121,7 +127,7 @@ def test_a_worker_that_lost_its_lease_and_stalls_again_does_not_block_its_succes
         sleeper.freeze()
 
     assert successor.proceed().outcome().reply == "a a a"
-    assert sleeper.thaw().outcome().outcome in (LEASE_LOST, "STORE_FAILED")
+    assert sleeper.thaw().proceed().outcome().outcome in (LEASE_LOST, "STORE_FAILED")
 
 
 def test_one_locked_session_does_not_cost_the_workers_other_sessions_their_leases(dsn, ledger):

@@ -11,6 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+
 from tests.support.modes import Awaiting
 from warlock_adapters.postgres import PostgresCheckpointer
 from warlock_adapters.sqlite import SqliteCheckpointer
@@ -103,16 +105,33 @@ def _state_of(pid):
     return subprocess.check_output(["ps", "-o", "stat=", "-p", str(pid)], text=True).strip()[0]
 
 
+class _StoppingSerializer(JsonPlusSerializer):
+    """A saver serializes in the middle of a write: the session's row is locked, and the commit is not yet sent."""
+
+    def __init__(self, stop):
+        super().__init__()
+        self._stop = stop
+
+    def dumps_typed(self, value):
+        self._stop()
+        return super().dumps_typed(value)
+
+
 def _serve(calls, gate, bot, store, ledger, use_async, stop_at, lease, options):
     logging.disable(logging.WARNING)
     first_time = threading.Lock()
 
+    passed = [None]
+
     def at(point):
+        passed[0] = point
         if point == stop_at and first_time.acquire(blocking=False):
             gate.send(None)
             gate.recv()
 
     with open_store(store, lease_seconds=lease) as checkpointer, suppress(EOFError):
+        if stop_at and stop_at.startswith("saving after "):
+            checkpointer.serde = _StoppingSerializer(lambda: at(f"saving after {passed[0]}"))
         target = bot(at, ledger.record, checkpointer=checkpointer, **{"lock_timeout": PATIENCE, **options})
         target = Awaiting(target) if use_async else target
         while True:
