@@ -12,7 +12,7 @@ from typing_extensions import TypedDict
 
 from tests.sessions.desk import CLEAN, Noted, answers, fail, in_order, outcome
 from tests.sessions.stores import KEEPS_TURNS
-from warlock_graph import Agent, Intent, Router, Summarize, Supervisor
+from warlock_graph import Agent, ConfigError, Intent, Router, Summarize, Supervisor
 from warlock_graph.testing import ScriptedModel, tool_call
 
 pruning = pytest.mark.parametrize(
@@ -102,7 +102,10 @@ def test_a_nested_graph_with_its_own_memory_keeps_it_in_a_level_number_of_rows(s
         seen: Annotated[list[int], operator.add]
 
     builder = StateGraph(Tally).add_node("count", lambda state: {"seen": [1]}).add_edge(START, "count")
-    tally = Intent(builder.compile(checkpointer=True), input=lambda ctx: {"seen": []}, output=Tally)
+    graph = builder.compile(checkpointer=True)
+    with pytest.raises(ConfigError, match="checkpointer=True"):
+        store.bot(intents={"tally": graph}, route=in_order("tally"))
+    tally = Intent(lambda ctx: graph.invoke({"seen": []}), output=Tally)
     bot, counts = store.bot(intents={"tally": tally}, route=in_order("tally"), keep_snapshots=1), []
     for turn in range(4):
         assert bot.execute("go", session_id="s").state.seen == [1] * (turn + 1)

@@ -167,9 +167,12 @@ def score(
 def _conversation(
     out: Terminal, target: str, session: str | None, state: str | None, context: str | None, timeout: float | None
 ) -> Conversation:
+    patch = from_json(state, "--state")
+    if not isinstance(patch, dict | None):
+        raise Mistake('--state must be a JSON object, such as {"category": "other"}.')
     return Conversation(
         out=out,
-        state=from_json(state, "--state"),
+        state=patch,
         context=from_json(context, "--context"),
         target=load(target),
         target_name=target,

@@ -24,16 +24,17 @@ def finish(wiring: Wiring, compactor: Compactor | None, scene: Scene) -> Steps[V
     except Exception as error:
         raise caused_by(error, "The final state does not fit `output`", SCHEMA_FAILED) from error
     writes: Values = {}
+    changed = _validated_changes(scene, data) if wiring.bare else {}
     if scene.plan.session:
         memo = scene.values[SESSION]["memo"] if SESSION in scene.values else None
         if compactor is not None and wiring.bare:
             memo = (yield from _compact(compactor, scene)) or memo
-        writes[SESSION] = _session(scene, memo)
+        writes[SESSION] = _session(scene, memo, list(changed))
     scene.record(ended=time.time())
     writes |= scene.writes_since(scene.progress.state)
     if wiring.bare:
         result = scene.progress.result()
-        writes |= _output_keys(scene, data) | _reply_message(scene)
+        writes |= _output_keys(scene, changed) | _reply_message(scene)
         if wiring.report_key is not None:
             writes[wiring.report_key] = encode(result.report.model_dump(mode="json"))
         if not writes.keys() & {"messages", wiring.report_key, *scene.plan.output_keys}:
@@ -42,7 +43,7 @@ def finish(wiring: Wiring, compactor: Compactor | None, scene: Scene) -> Steps[V
     return writes
 
 
-def _session(scene: Scene, memo: Memo | None) -> Session:
+def _session(scene: Scene, memo: Memo | None, output_only: list[str]) -> Session:
     turn = scene.progress.turn
     return Session(
         format=FORMAT,
@@ -51,6 +52,7 @@ def _session(scene: Scene, memo: Memo | None) -> Session:
         signature=scene.plan.signature,
         path=path_of(scene.run),
         memo=memo,
+        output_only=output_only,
     )
 
 
@@ -61,16 +63,18 @@ def _compact(compactor: Compactor, scene: Scene) -> Steps[Memo | None]:
     return Memo(summary=compaction.summary, through_id=scene.request.history[compaction.replaces_to_index].id)
 
 
-def _output_keys(scene: Scene, data: Any) -> Values:
-    """The output's keys that no lasting channel holds yet: the input keys, and `output`'s own defaults."""
-    keys, state, defaults = scene.plan.shape.keys, scene.progress.state, dict(data or {})
-    writes = {}
-    for name in scene.plan.output_keys:
-        if state.get(name) is None and defaults.get(name) is not None:
-            writes[name] = encode(plain(defaults[name], lenient=True))
-        elif state.get(name) is not None and keys[name].is_input:
-            writes[name] = encode(state[name])
-    return writes
+def _validated_changes(scene: Scene, data: Any) -> dict[str, Any]:
+    """Where `output`'s defaults and validators make its values differ from the state's."""
+    validated = {name: plain(value, lenient=True) for name, value in dict(data or {}).items()}
+    known = (name for name in scene.plan.output_keys if name in validated)
+    return {name: validated[name] for name in known if validated[name] != scene.progress.state.get(name)}
+
+
+def _output_keys(scene: Scene, changed: dict[str, Any]) -> Values:
+    """The output's values that no lasting channel holds yet: those, and the input keys."""
+    keys, state = scene.plan.shape.keys, scene.progress.state
+    inputs = {name: state[name] for name in scene.plan.output_keys if name in keys and keys[name].is_input}
+    return {name: encode(value) for name, value in (inputs | changed).items() if value is not None or name in changed}
 
 
 def _restated_output(scene: Scene) -> Values:

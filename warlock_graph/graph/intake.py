@@ -79,7 +79,11 @@ def last_clean_state(plan: Plan, values: Values) -> dict[str, Any]:
     check_format(session["format"])
     stored: dict[str, Any] = decode(session["state"])
     if values[RUN]["ended"] is not None:
-        editable = (name for name in session["signature"]["keys"] if name in plan.shape.keys)
+        editable = (
+            name
+            for name in session["signature"]["keys"]
+            if name in plan.shape.keys and name not in session["output_only"]
+        )
         stored |= {name: values[name] for name in editable if name in values and not plan.shape.keys[name].is_input}
     return stored
 

@@ -8,7 +8,7 @@ from langgraph.checkpoint.base import CheckpointTuple
 
 from warlock_graph.results import Question
 from warlock_graph.sessions.store import CRASHED, IDLE, PAUSED
-from warlock_graph.state.encoding import decode, encode, jsonable, plain
+from warlock_graph.state.encoding import TAG, decode, encode, jsonable, plain
 from warlock_graph.state.ledger import BRANCHES, FORMAT, RUN, SESSION, TURN, Outcome, Values, check_format, digest
 from warlock_graph.usage import Counts, latest
 
@@ -37,7 +37,17 @@ def mark(turn_id: str) -> str:
 
 
 def input_key(value: Any) -> str:
-    return digest(jsonable(encode(plain(value))))
+    return digest(_in_order(jsonable(encode(plain(value)))))
+
+
+def _in_order(value: Any) -> Any:
+    """A dict that is stored as pairs is the same input in any order."""
+    if isinstance(value, list):
+        return [_in_order(part) for part in value]
+    if not isinstance(value, dict):
+        return value
+    parts = {key: _in_order(part) for key, part in value.items()}
+    return {**parts, "value": sorted(parts["value"], key=digest)} if value.get(TAG) == "dict" else parts
 
 
 @dataclass(frozen=True)

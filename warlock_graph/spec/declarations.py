@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable, RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
+from langchain_core.runnables.retry import RunnableRetry
 from langgraph.types import RetryPolicy
 
 from warlock_graph.errors import ORCHESTRATOR_CONFIG, SUPERVISOR_CONFIG, ConfigError
@@ -87,6 +88,10 @@ class Agent:
         listed = isinstance(self.tools, list | tuple)
         usable = listed and all(callable(tool) or isinstance(tool, Runnable | dict) for tool in self.tools)
         require(usable, "Agent's tools must be a list of LangChain tools or functions.")
+        require(
+            not (self.tools and isinstance(self.model, RunnableRetry)),
+            "A model wrapped by with_retry() cannot take tools. Set max_retries= on the model, or Intent(retry=).",
+        )
         if self.output is not None:
             as_model(self.output, "Agent's output")
 

@@ -20,6 +20,7 @@ from warlock_graph.spec.declarations import (
     require,
     require_function,
     texts,
+    unwrapped,
 )
 from warlock_graph.spec.plan import OWN_NODES, Declared, Learner, Plan, PlannedIntent, SessionPlan
 from warlock_graph.spec.shaping import require_keys, shape_of
@@ -72,6 +73,14 @@ def with_session(plan: Plan, session: SessionPlan) -> Plan:
     require(isinstance(session.iterate, bool), "`iterate` must be True or False.", code)
     require(isinstance(session.summarize, Summarize | None), "`summarize` must be a Summarize(...).", code)
     require_function(session.migrate, "`migrate`", code)
+    for name, intent in plan.intents.items():
+        graph = unwrapped(intent.declared.unit)
+        require(
+            getattr(graph, "checkpointer", None) is not True or "messages" in graph.channels,
+            f"Intent {name!r} is compiled with checkpointer=True, and that memory would not roll back or resume with "
+            "the session. Compile it with no checkpointer, and keep what it needs in the state.",
+            code,
+        )
     turn_keys = texts(session.turn_keys, "`turn_keys`", code)
     require_keys(plan.shape.keys, turn_keys, "`turn_keys`", code)
     if session.summarize is not None and session.summarize.summarizer is None:

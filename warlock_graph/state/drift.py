@@ -56,7 +56,7 @@ def check_values(plan: Plan, state: State, saved: Signature) -> None:
 def drift_error(plan: Plan, saved: Signature, problem: str) -> WarlockError:
     changed = "; ".join(changes(plan, saved)) or "no intent, key or type"
     return WarlockError(
-        f"This session was saved by another definition of {plan.name!r}: {problem}. Changed: {changed}. "
+        f"This session does not fit the present definition of {plan.name!r}: {problem}. Changed: {changed}. "
         "Set a new version= with a migrate= that converts the state, or abandon() the turn or delete() the session.",
         DRIFT,
     )

@@ -6,13 +6,15 @@ import math
 import re
 from collections import deque
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from typing import Any
 from uuid import UUID
+from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel, Secret, SecretBytes, SecretStr
+from pydantic import BaseModel, RootModel, Secret, SecretBytes, SecretStr
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 TAG = "$warlock"
@@ -37,7 +39,7 @@ def plain(value: Any, *, lenient: bool = False, _depth: int = 0) -> Any:
     if isinstance(value, list | tuple | set | frozenset | deque):
         return [inner(part) for part in value]
     if isinstance(value, BaseModel):
-        return inner(value.model_dump(round_trip=True, by_alias=False, warnings=False))
+        return _plain_model(value, inner)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: inner(getattr(value, field.name)) for field in dataclasses.fields(value)}
     if isinstance(value, Enum):
@@ -52,8 +54,25 @@ def plain(value: Any, *, lenient: bool = False, _depth: int = 0) -> Any:
         raise ValueError(f"a {type(value).__name__} cannot be stored; use plain data or a pydantic model") from None
 
 
+def _plain_model(model: BaseModel, inner: Callable[[Any], Any]) -> Any:
+    """Its dump, unless only its bare fields load as an equal model: a serializer may mask or exclude one."""
+    dumped = inner(model.model_dump(round_trip=True, by_alias=False, warnings=False))
+    if not _loads_as(model, dumped) and not isinstance(model, RootModel):
+        with suppress(ValueError):
+            if _loads_as(model, fields := inner(dict(model))):
+                return fields
+    return dumped
+
+
+def _loads_as(model: BaseModel, data: Any) -> bool:
+    try:
+        return dict(type(model).model_validate(plain(data), strict=False, by_name=True)) == dict(model)
+    except Exception:
+        return False
+
+
 def _plain_key(key: Any, inner: Callable[[Any], Any]) -> Any:
-    return tuple(_plain_key(part, inner) for part in key) if isinstance(key, tuple) else inner(key)
+    return tuple(_plain_key(part, inner) for part in key) if isinstance(key, tuple | frozenset) else inner(key)
 
 
 def encode(value: Any) -> Any:
@@ -70,6 +89,8 @@ def encode(value: Any) -> Any:
         return [encode(part) for part in value]
     if isinstance(value, int) and not -(2**63) <= value < 2**63:
         return {TAG: "int", "value": hex(value)}
+    if isinstance(value, datetime) and isinstance(value.tzinfo, ZoneInfo) and value.tzinfo.key:
+        return {TAG: "zoned", "value": [value.replace(tzinfo=None).isoformat(), value.tzinfo.key, value.fold]}
     return value
 
 
@@ -95,7 +116,7 @@ def decode(value: Any) -> Any:
     if TAG in value:
         try:
             return _DECODERS[value[TAG]](value["value"])
-        except (KeyError, TypeError, ValueError):
+        except (LookupError, TypeError, ValueError):
             pass  # Not written by `encode`, so it is someone's data.
     return {key: decode(part) for key, part in value.items()}
 
@@ -108,6 +129,7 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
     "str": lambda text: base64.b64decode(text).decode("utf-8", "surrogatepass"),
     "int": lambda digits: int(digits, 16),
     "float": float,
+    "zoned": lambda parts: datetime.fromisoformat(parts[0]).replace(tzinfo=ZoneInfo(parts[1]), fold=parts[2]),
     "dict": lambda pairs: {_hashable(decode(key)): decode(part) for key, part in pairs},
 }
 

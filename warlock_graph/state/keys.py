@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from types import SimpleNamespace
-from typing import Annotated, Any, Union
+from types import SimpleNamespace, UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
 
+from annotated_types import BaseMetadata, GroupedMetadata
 from pydantic import BaseModel, TypeAdapter
 from pydantic.fields import FieldInfo
 from pydantic_core import PydanticSerializationError
@@ -33,12 +34,14 @@ class State(SimpleNamespace):
 
 def type_of(field: FieldInfo) -> Any:
     """A field's type with its constraints. Its validators stay behind: they need not be safe to run twice."""
-    constraints = [each for each in field.metadata if not (callable(each) or hasattr(each, "func"))]
+    constraints = [each for each in field.metadata if isinstance(each, BaseMetadata | GroupedMetadata)]
     return Annotated[field.annotation, *constraints] if constraints else field.annotation
 
 
 def reducer_of(field: FieldInfo) -> Callable[[Any, Any], Any] | None:
-    functions = [each for each in field.metadata if callable(each) and not isinstance(each, type)]
+    members = get_args(field.annotation) if get_origin(field.annotation) in (Union, UnionType) else ()
+    metadata = [*(each for member in members for each in getattr(member, "__metadata__", ())), *field.metadata]
+    functions = [each for each in metadata if callable(each) and not isinstance(each, type)]
     return functions[-1] if functions else None
 
 
@@ -89,8 +92,10 @@ class Shape:
     schema: type[BaseModel] | None
 
     def defaults(self) -> dict[str, Any]:
-        fields = self.schema.model_fields if self.schema else {}
-        return {name: plain(field.get_default(call_default_factory=True)) for name, field in fields.items()}
+        made: dict[str, Any] = {}
+        for name, field in self.schema.model_fields.items() if self.schema else ():
+            made[name] = field.get_default(call_default_factory=True, validated_data=made)
+        return {name: plain(value) for name, value in made.items()}
 
     def read(self, values: Values) -> dict[str, Any]:
         return {name: values.get(key.channel) for name, key in self.keys.items()}

@@ -113,6 +113,7 @@ class Session(TypedDict):
     signature: Signature
     path: list[list[str]]
     memo: Memo | None
+    output_only: list[str]  # Keys whose channels hold what `output` made of them, rather than the state.
 
 
 def new_run() -> Run:

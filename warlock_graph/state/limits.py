@@ -31,7 +31,7 @@ def check_size(value: Any, what: str, *, only_json: bool = True) -> None:
                 open_containers.append(_parts(part))
                 break
             if only_json and not isinstance(part, str | int | float | None):
-                raise invalid(f"The {what} holds a {type(part).__name__}. Send text or JSON-like data.")
+                raise invalid(f"The {what} holds a value of type {type(part).__name__}. Send text or JSON-like data.")
         else:
             open_containers.pop()
 

@@ -2,14 +2,15 @@
 
 import inspect
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from dataclasses import dataclass
 from functools import partial
-from types import NoneType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any, NotRequired, Optional, Required, get_args, get_origin, get_type_hints
 
-from pydantic import BaseModel, ConfigDict, PydanticUserError, create_model
-from typing_extensions import is_typeddict
+from langchain_core.messages import BaseMessage
+from pydantic import AliasChoices, BaseModel, ConfigDict, PydanticUserError, create_model
+from typing_extensions import ReadOnly, is_typeddict
 
 from warlock_graph.errors import ConfigError
 from warlock_graph.state.types import is_model, options
@@ -19,14 +20,15 @@ def as_model(schema: Any, what: str) -> type[BaseModel]:
     """A pydantic model or a TypedDict, as a pydantic model."""
     if is_model(schema):
         return typing.cast(type[BaseModel], schema)
+    schema = get_origin(schema) if is_typeddict(get_origin(schema)) else schema  # A generic one's variables are Any.
     if not is_typeddict(schema):
         raise ConfigError(f"{what} must be a pydantic model or a TypedDict class, not {schema!r}.")
     try:
         fields: dict[str, Any] = {}
         for name, hint in get_type_hints(schema, include_extras=True).items():
-            marker = get_origin(hint) if get_origin(hint) in (Required, NotRequired) else None
-            kind = get_args(hint)[0] if marker else hint
-            required = marker is Required if marker else name in schema.__required_keys__
+            kind, required = hint, name in schema.__required_keys__
+            while (marker := get_origin(kind)) in (Required, NotRequired, ReadOnly):
+                kind, required = get_args(kind)[0], required if marker is ReadOnly else marker is Required
             fields[name] = (kind, ...) if required else (Optional[kind], None)  # noqa: UP045
         config = ConfigDict(protected_namespaces=())
         return create_model(schema.__name__, __doc__=schema.__doc__, __config__=config, **fields)
@@ -42,11 +44,18 @@ def returned_schema(function: Callable[..., Any], what: str) -> type[BaseModel] 
         return None
     if isinstance(annotation, str):
         annotation = _resolve(annotation, function, what)
-    members = [each for each in options(annotation) if each is not NoneType]
-    schemas = [each for each in members if is_model(each) or is_typeddict(each)]
+    if get_origin(annotation) in (Awaitable, Coroutine):
+        annotation = get_args(annotation)[-1]
+    schemas = [each for each in options(annotation) if _is_schema(each)]
     if len(schemas) > 1:
         raise ConfigError(f"{what} is annotated with several schemas. Pass one that covers them as Intent(output=).")
     return as_model(schemas[0], f"The return annotation of {what}") if schemas else None
+
+
+def _is_schema(annotation: Any) -> bool:
+    if is_model(annotation):
+        return not issubclass(annotation, BaseMessage)  # A message is a unit's text.
+    return is_typeddict(get_origin(annotation) or annotation)
 
 
 def _resolve(annotation: str, function: Any, what: str) -> Any:
@@ -99,4 +108,9 @@ class SliceSchema:
 
     def _field_for(self, key: str) -> str:
         fields = self.model.model_fields
-        return next((name for name, field in fields.items() if field.validation_alias == key), key)
+        return next((name for name, field in fields.items() if key in _aliases(field.validation_alias)), key)
+
+
+def _aliases(alias: Any) -> list[Any]:
+    choices = alias.choices if isinstance(alias, AliasChoices) else [alias]
+    return [getattr(each, "path", [each])[0] for each in choices]

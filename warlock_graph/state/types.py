@@ -14,6 +14,8 @@ def options(annotation: Any) -> list[Any]:
     origin = get_origin(annotation)
     if origin is Annotated:
         return options(get_args(annotation)[0])
+    if type(annotation).__name__ == "TypeAliasType":  # From typing or typing_extensions.
+        return options(annotation.__value__)
     if origin in (Union, UnionType):
         return [option for member in get_args(annotation) for option in options(member)]
     return [NoneType if annotation is None else annotation]
@@ -68,6 +70,7 @@ def describe(annotation: Any, _within: tuple[Any, ...] = ()) -> str:
     if annotation in _within:
         return "..."
     members = options(annotation)
+    _within = (*_within, annotation) if members != [annotation] and get_origin(annotation) is None else _within
     if len(members) > 1:
         return " | ".join(sorted({describe(member, _within) for member in members}))
     only = members[0]

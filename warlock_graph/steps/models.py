@@ -4,7 +4,6 @@ import inspect
 import json
 import re
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, cast
 
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
@@ -19,7 +18,8 @@ from warlock_graph.state.messages import text_of
 from warlock_graph.steps.json_schemas import Schema, strict_form
 
 _THINKING = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)
-_FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
+_FENCE = re.compile(r"```(?:json)?\s*(?=\{)", re.IGNORECASE)
+_JSON = json.JSONDecoder(strict=False)
 _UNUSABLE_ERRORS = {  # By name, so that OpenAI's client need not be imported.
     "LengthFinishReasonError": "was cut off before the JSON ended. Be brief.",
     "ContentFilterFinishReasonError": "was stopped by the content filter.",
@@ -73,14 +73,17 @@ class ChatModel:
         return object_in(answer["raw"], answer["parsed"])
 
     def _bind(self, schema: Schema) -> Runnable[Any, Any]:
-        def structured(model: Any) -> Any:
+        def structured(model: Any, settings: dict[str, Any]) -> Any:
             options: dict[str, Any] = {"method": self._method} if self._method else {}
-            takes_strict = "strict" in inspect.signature(model.with_structured_output).parameters
-            strict = strict_form(schema) if takes_strict and self._method in (None, "json_schema") else None
+            if "strict" not in inspect.signature(model.with_structured_output).parameters:
+                own = {name: value for name, value in settings.items() if name in vars(model)}
+                model = model.model_copy(update=own) if own else model
+                return model.with_structured_output(schema, include_raw=True, **options)
+            strict = strict_form(schema) if self._method in (None, "json_schema") else None
             options |= {"strict": True} if strict else {}
-            return model.with_structured_output(strict or schema, include_raw=True, **options)
+            return model.with_structured_output(strict or schema, include_raw=True, **settings | options)
 
-        return _rewrapped(self.load(), structured, absorb_settings=True)
+        return _rewrapped(self.load(), structured, {})
 
 
 def answer_text(message: BaseMessage) -> str:
@@ -101,21 +104,21 @@ def raise_if_unusable(error: Exception) -> None:
             raise Unusable(_UNUSABLE_ERRORS[kind.__name__]) from error
 
 
-def _rewrapped(model: Any, change: Callable[[Any], Any], *, absorb_settings: bool = False) -> Runnable[Any, Any]:
-    """Change the chat models inside fallbacks, retries and bindings, and keep those around them."""
-    inner = partial(_rewrapped, change=change, absorb_settings=absorb_settings)
+def _rewrapped(model: Any, change: Callable[..., Any], settings: dict[str, Any] | None = None) -> Runnable[Any, Any]:
+    """Change the chat models inside fallbacks, retries and bindings, and keep those around them.
+
+    With `settings`, what `bind` set is handed to `change` instead: a structured call would not pass it on.
+    """
     changes: dict[str, Any]
     if isinstance(model, RunnableWithFallbacks):
-        changes = {"runnable": inner(model.runnable), "fallbacks": [*map(inner, model.fallbacks)]}
-    elif isinstance(model, RunnableBindingBase) and absorb_settings and model.kwargs:
-        # A structured call would not pass `bind(temperature=0)` on, so the model takes it as its own setting.
-        bound: Any = model.bound
-        settings = {name: value for name, value in model.kwargs.items() if name in vars(bound)}
-        changes = {"bound": inner(bound.model_copy(update=settings) if settings else bound), "kwargs": {}}
+        first, *rest = (_rewrapped(each, change, settings) for each in model.runnables)
+        changes = {"runnable": first, "fallbacks": rest}
+    elif isinstance(model, RunnableBindingBase) and settings is not None:
+        changes = {"bound": _rewrapped(model.bound, change, {**model.kwargs, **settings}), "kwargs": {}}
     elif isinstance(model, RunnableBindingBase):
-        changes = {"bound": inner(model.bound)}
+        changes = {"bound": _rewrapped(model.bound, change)}
     else:
-        return cast(Runnable[Any, Any], change(model))
+        return cast(Runnable[Any, Any], change(model) if settings is None else change(model, settings))
     return cast(Runnable[Any, Any], model.model_copy(update=changes))
 
 
@@ -143,9 +146,9 @@ def parse_object(text: str) -> dict[str, Any]:
     text = _THINKING.sub("", text).strip()
     if not text:
         raise Unusable("was empty.")
-    fenced = None if text.startswith("{") else _FENCE.search(text)
+    fence = None if text.startswith("{") else _FENCE.search(text)
     try:
-        parsed = json.loads(fenced[1] if fenced else text, strict=False)
+        parsed = _JSON.raw_decode(text, fence.end())[0] if fence else _JSON.decode(text)
     except (ValueError, RecursionError):
         raise Unusable("was not complete, valid JSON.") from None
     if not isinstance(parsed, dict):
