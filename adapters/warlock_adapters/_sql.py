@@ -84,7 +84,7 @@ class SqlCheckpointer(StepSaver, SessionStore):
         super().__init__()
         positive = is_number(lease_seconds) and 0 < lease_seconds < 1e9
         require(positive, f"`lease_seconds` must be a positive number, not {lease_seconds!r}.", ORCHESTRATOR_CONFIG)
-        self._lease_seconds = float(lease_seconds)
+        self.lease_seconds = float(lease_seconds)
         self._heartbeat = Heartbeat(lambda leases: drive(self._renew([*map(self._claim, leases)])), lease_seconds / 4)
 
     @abstractmethod
@@ -169,7 +169,7 @@ class SqlCheckpointer(StepSaver, SessionStore):
         return [Listed(*row) for row in (yield from self._run(select))]
 
     def _claim(self, lease: Lease) -> dict[str, Any]:
-        return {"thread": lease.thread_id, "holder": lease.holder, "seconds": self._lease_seconds}
+        return {"thread": lease.thread_id, "holder": lease.holder, "seconds": self.lease_seconds}
 
     # The saver, for reads, and for graphs that are compiled with this checkpointer.
 

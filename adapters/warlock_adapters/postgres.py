@@ -126,7 +126,7 @@ class PostgresCheckpointer(SqlCheckpointer):
 
     def _renew(self, claims: Sequence[dict[str, Any]]) -> Steps[None]:
         held = {"threads": [each["thread"] for each in claims], "holders": [each["holder"] for each in claims]}
-        return self._run(lambda database: database.send(_RENEW, seconds=self._lease_seconds, **held))
+        return self._run(lambda database: database.send(_RENEW, seconds=self.lease_seconds, **held))
 
     def _take(self, database: Database, claim: dict[str, Any]) -> Steps[bool]:
         if (yield from _any_rows(database, _TAKE, **claim)):

@@ -36,7 +36,6 @@ from warlock_graph.usage import calls_in
 
 INTERRUPT, RESUME = "__interrupt__", "__resume__"
 
-_SLOW_DECISION_SECONDS = 0.25  # After this long the lease is checked again, by a write, before an intent starts.
 _ROLLBACKS_REMEMBERED = 20
 _MOST_TURNS_LISTED = 200
 
@@ -155,7 +154,9 @@ class Journal:
         if run["decision"] is None or not targets:
             return False
         was_paid_for = self._calls > calls or run["decision"]["source"] in ("router", "classifier", "fallback")
-        return len(targets) > 1 or was_paid_for or time.monotonic() - self._saved_at > _SLOW_DECISION_SECONDS
+        # After a stall the lease may be gone, and a write finds that out before an intent starts.
+        has_stalled = time.monotonic() - self._saved_at > self.store.lease_seconds / 2
+        return len(targets) > 1 or was_paid_for or has_stalled
 
     def _flush(self, own: dict[str, Any] | None = None) -> list[Put | PutWrites]:
         """The held checkpoint, with every channel that changed in those skipped before it."""

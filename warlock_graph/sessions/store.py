@@ -1,6 +1,7 @@
 """What sessions need beyond a LangGraph saver: a lease, an index of sessions, and pruning."""
 
 import json
+import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -101,6 +102,8 @@ class Listed(NamedTuple):
 
 class SessionStore(ABC):
     prunes = True
+    lease_seconds = math.inf
+    """How long a lease is sure to last after a write."""
 
     @property
     @abstractmethod
