@@ -13,24 +13,15 @@ from typing import Any, TypeVar
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.checkpoint.serde.base import SerializerProtocol
-from psycopg import Connection, OperationalError, ProgrammingError
-from psycopg.conninfo import conninfo_to_dict
+from psycopg import OperationalError
 from psycopg.errors import PipelineAborted
 from psycopg.rows import tuple_row
 from psycopg_pool import AsyncConnectionPool, ConnectionPool, PoolClosed, PoolTimeout
 
-from warlock_adapters._forking import ForkAware
 from warlock_adapters._sql import Database, Operation
-from warlock_graph.effects import Effect, Steps, adrive, drive, either
-from warlock_graph.errors import ORCHESTRATOR_CONFIG, ConfigError
+from warlock_graph.effects import Effect, Steps, adrive, blocking, drive, either
 
 T = TypeVar("T")
-
-_POOL_SIZE = 10
-_WAIT_SECONDS = 10
-_RETRY_SECONDS = 2
-_DEFAULTS = {"connect_timeout": _WAIT_SECONDS, "keepalives_idle": 30, "tcp_user_timeout": 30_000}
-
 
 # A saver that is given a pipeline ends each write with a round trip. With these, a transaction makes one in all.
 _ONE_TRIP: Any = SimpleNamespace(sync=lambda: None)
@@ -88,27 +79,31 @@ def _lost_connection(error: OperationalError) -> bool:
     return not isinstance(error, PoolTimeout | PoolClosed) and (error.sqlstate or "08").startswith(("08", "57P"))
 
 
-class SyncPool:
-    """Async callers use it from threads, so one pool serves sync code and any number of event loops."""
+class Pool:
+    """A pool that was passed in is its owner's to close."""
+
+    def close(self) -> None: ...
+
+    async def aclose(self) -> None: ...
+
+
+class SyncPool(Pool):
+    """Async callers use it from threads."""
 
     def __init__(self, pool: ConnectionPool[Any]) -> None:
         self._pool = pool
 
     def run(self, operation: Operation[T], serde: SerializerProtocol, transaction: bool) -> Steps[T]:
-        def checked() -> T:
-            try:
-                return self._attempt(operation, serde, transaction)
-            except OperationalError as error:
-                if not _lost_connection(error):
-                    raise
-            self._pool.check()
+        return blocking(self.perform, operation, serde, transaction)
+
+    def perform(self, operation: Operation[T], serde: SerializerProtocol, transaction: bool) -> T:
+        try:
             return self._attempt(operation, serde, transaction)
-
-        result: T = yield Effect(checked)
-        return result
-
-    def close(self) -> None:
-        """A pool that was passed in is its owner's to close."""
+        except OperationalError as error:
+            if not _lost_connection(error):
+                raise
+        self._pool.check()
+        return self._attempt(operation, serde, transaction)
 
     def _borrow(self) -> Any:
         return self._pool.getconn()
@@ -132,59 +127,7 @@ class SyncPool:
             self._pool.putconn(connection)
 
 
-def _prepare_if_direct(connection: Connection[Any]) -> None:
-    """Behind a pooler, which gives its clients made-up process ids, a prepared statement may be on another server."""
-    if connection.execute("SELECT pg_backend_pid()").fetchone() == (connection.info.backend_pid,):
-        connection.prepare_threshold = 0
-
-
-class OwnPool(SyncPool, ForkAware):
-    def __init__(self, dsn: str) -> None:
-        try:
-            given = conninfo_to_dict(dsn)
-        except ProgrammingError:  # Its message quotes the DSN, password and all.
-            message = (
-                "The DSN cannot be read. Use postgresql://user:password@host/db, with special characters %-encoded."
-            )
-            raise ConfigError(message, ORCHESTRATOR_CONFIG) from None
-        self._settings: dict[str, Any] = {**_DEFAULTS, **given, "autocommit": True, "prepare_threshold": None}
-        self._inherited: list[ConnectionPool[Any]] = []
-        self._start_over()
-        ForkAware.__init__(self)
-
-    def close(self) -> None:
-        self._opened = True
-        self._pool.close()
-
-    def after_fork(self, *, in_child: bool) -> None:
-        if in_child:
-            self._inherited.append(self._pool)  # Kept and never used: its connections are the parent's.
-            self._start_over()
-
-    def _start_over(self) -> None:
-        self._opened = False
-        self._pool = ConnectionPool(
-            kwargs=self._settings,
-            configure=_prepare_if_direct,
-            min_size=1,
-            max_size=_POOL_SIZE,
-            reconnect_timeout=_RETRY_SECONDS,
-            open=False,
-        )
-
-    def _borrow(self) -> Any:
-        if not self._opened:
-            Connection.connect(**self._settings).close()  # A pool would hide a wrong host or password in a timeout.
-            self._pool.open()
-            self._opened = True
-        # Each new request starts a new attempt to connect. The pool's own back-off would outlast an outage by minutes.
-        for _ in range(_WAIT_SECONDS // _RETRY_SECONDS):
-            with suppress(PoolTimeout):
-                return self._pool.getconn(_RETRY_SECONDS)
-        raise PoolTimeout(f"no connection to Postgres within {_WAIT_SECONDS} s")
-
-
-class AsyncPool:
+class AsyncPool(Pool):
     """It belongs to one event loop. Other threads, such as the heartbeat's, send their work there."""
 
     def __init__(self, pool: AsyncConnectionPool[Any]) -> None:
@@ -192,44 +135,49 @@ class AsyncPool:
         self._loop = _running_loop()
 
     def run(self, operation: Operation[T], serde: SerializerProtocol, transaction: bool) -> Steps[T]:
-        async def checked() -> T:
-            self._loop = asyncio.get_running_loop()
-            try:
-                return await self._attempt(operation, serde, transaction)
-            except OperationalError as error:
-                if not _lost_connection(error):
-                    raise
-            await self._pool.check()
-            return await self._attempt(operation, serde, transaction)
+        perform = partial(self.perform, operation, serde, transaction)
 
         def from_thread() -> T:
             if self._loop is None or self._loop is _running_loop() or not self._loop.is_running():
                 raise RuntimeError("an AsyncConnectionPool serves the async methods; for sync ones pass a DSN")
-            return asyncio.run_coroutine_threadsafe(checked(), self._loop).result()
+            return asyncio.run_coroutine_threadsafe(perform(), self._loop).result()
 
-        result: T = yield Effect(from_thread, checked)
+        result: T = yield Effect(from_thread, perform)
         return result
 
-    def close(self) -> None:
-        """A pool that was passed in is its owner's to close."""
+    async def perform(self, operation: Operation[T], serde: SerializerProtocol, transaction: bool) -> T:
+        self._loop = asyncio.get_running_loop()
+        try:
+            return await self._attempt(operation, serde, transaction)
+        except OperationalError as error:
+            if not _lost_connection(error):
+                raise
+        await self._pool.check()
+        return await self._attempt(operation, serde, transaction)
+
+    async def _borrow(self) -> Any:
+        return await self._pool.getconn()
 
     async def _attempt(self, operation: Operation[T], serde: SerializerProtocol, transaction: bool) -> T:
-        async with self._pool.connection() as connection:
-            was_autocommit = connection.autocommit
-            await connection.set_autocommit(True)
+        connection = await self._borrow()
+        was_autocommit = connection.autocommit
+        try:
+            if not was_autocommit:
+                await connection.set_autocommit(True)
+            saver = AsyncPostgresSaver(connection, _ONE_ASYNC_TRIP if transaction else None, serde)
+            if not transaction:
+                return await adrive(operation(PostgresDatabase(connection, saver)))
+            with _first_error():
+                async with connection.pipeline():
+                    return await adrive(in_transaction(operation, PostgresDatabase(connection, saver)))
+        finally:
             try:
-                if not transaction:
-                    return await adrive(
-                        operation(PostgresDatabase(connection, AsyncPostgresSaver(connection, serde=serde)))
-                    )
-                with _first_error():
-                    async with connection.pipeline():
-                        saver = AsyncPostgresSaver(connection, _ONE_ASYNC_TRIP, serde)
-                        return await adrive(in_transaction(operation, PostgresDatabase(connection, saver)))
-            finally:
-                if not connection.closed:
+                with suppress(OperationalError):
                     await connection.rollback()
-                    await connection.set_autocommit(was_autocommit)
+                    if not was_autocommit:
+                        await connection.set_autocommit(False)
+            finally:  # Even if this task is cancelled again.
+                await self._pool.putconn(connection)
 
 
 def _running_loop() -> asyncio.AbstractEventLoop | None:

@@ -10,7 +10,8 @@ from langgraph.checkpoint.postgres import PostgresSaver
 from psycopg.errors import DivisionByZero
 from psycopg_pool import AsyncConnectionPool, ConnectionPool
 
-from warlock_adapters._postgres_pools import AsyncPool, OwnPool, SyncPool, in_transaction
+from warlock_adapters._postgres_own_pools import OwnPools
+from warlock_adapters._postgres_pools import AsyncPool, SyncPool, in_transaction
 from warlock_adapters._sql import IS_FREE, SCHEMA, Database, Operation, PruningStatements, SqlCheckpointer
 from warlock_graph.effects import Steps, either
 from warlock_graph.errors import ORCHESTRATOR_CONFIG, ConfigError
@@ -106,6 +107,10 @@ class PostgresCheckpointer(SqlCheckpointer):
         super().close()
         self._pool.close()
 
+    async def aclose(self) -> None:
+        await self._pool.aclose()
+        await super().aclose()
+
     def get_next_version(self, current: str | None, channel: None) -> str:
         return PostgresSaver.get_next_version(self, current, channel)  # type: ignore[arg-type]
 
@@ -140,7 +145,7 @@ def _pool_for(given: object) -> SyncPool | AsyncPool:
     if isinstance(given, AsyncConnectionPool):
         return AsyncPool(given)
     if isinstance(given, str):
-        return OwnPool(given)
+        return OwnPools(given)
     raise ConfigError(
         f"PostgresCheckpointer needs a DSN or a psycopg pool, not a {type(given).__name__}.", ORCHESTRATOR_CONFIG
     )

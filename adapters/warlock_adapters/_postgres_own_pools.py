@@ -1,0 +1,165 @@
+"""The pools behind a DSN: one for sync calls and the heartbeat, and one for each event loop."""
+
+import asyncio
+import sys
+import time
+import weakref
+from collections.abc import Iterator
+from contextlib import suppress
+from contextvars import Context
+from typing import Any, TypeVar
+
+from langgraph.checkpoint.serde.base import SerializerProtocol
+from psycopg import AsyncConnection, Connection, ProgrammingError
+from psycopg.conninfo import conninfo_to_dict
+from psycopg_pool import AsyncConnectionPool, ConnectionPool, PoolTimeout
+
+from warlock_adapters._forking import ForkAware
+from warlock_adapters._postgres_pools import AsyncPool, SyncPool
+from warlock_adapters._sql import Operation
+from warlock_graph.effects import Effect, Steps, off_loop
+from warlock_graph.errors import ORCHESTRATOR_CONFIG, ConfigError
+
+T = TypeVar("T")
+
+_WAIT_SECONDS = 10
+# Each new request for a connection starts a new attempt. A pool's own back-off would outlast an outage by minutes.
+_RETRY_SECONDS = 2
+_POOL: dict[str, Any] = {"min_size": 1, "max_size": 10, "reconnect_timeout": _RETRY_SECONDS, "open": False}
+_DEFAULTS = {"connect_timeout": _WAIT_SECONDS, "keepalives_idle": 30, "tcp_user_timeout": 30_000}
+
+# Behind a pooler, which gives its clients made-up process ids, a prepared statement may be on another server.
+_REAL_PROCESS = "SELECT pg_backend_pid()"
+
+
+class _Patience:
+    """A long queue is no outage: a caller gives up only when nobody has been served for a while."""
+
+    def __init__(self) -> None:
+        self._last_served = 0.0
+
+    def tries(self) -> Iterator[None]:
+        asked = time.monotonic()
+        while time.monotonic() - max(asked, self._last_served) < _WAIT_SECONDS:
+            yield
+        raise PoolTimeout(f"no connection to Postgres within {_WAIT_SECONDS} s")
+
+    def served(self, connection: T) -> T:
+        self._last_served = time.monotonic()
+        return connection
+
+
+class OwnPools(SyncPool, ForkAware):
+    def __init__(self, dsn: str) -> None:
+        try:
+            given = conninfo_to_dict(dsn)
+        except ProgrammingError:  # Its message quotes the DSN, password and all.
+            advice = "Use postgresql://user:password@host/db, with special characters %-encoded."
+            raise ConfigError(f"The DSN cannot be read. {advice}", ORCHESTRATOR_CONFIG) from None
+        self._settings: dict[str, Any] = {**_DEFAULTS, **given, "autocommit": True, "prepare_threshold": None}
+        self._inherited: list[object] = []
+        self._start_over()
+        ForkAware.__init__(self)
+
+    def run(self, operation: Operation[T], serde: SerializerProtocol, transaction: bool) -> Steps[T]:
+        def blocking() -> T:
+            return self.perform(operation, serde, transaction)
+
+        async def awaiting() -> T:
+            pool = await self._for_this_loop()
+            return await (pool.perform(operation, serde, transaction) if pool else off_loop(blocking))
+
+        result: T = yield Effect(blocking, awaiting)
+        return result
+
+    def close(self) -> None:
+        self._opened = True
+        self._pool.close()
+        for pool in filter(None, list(self._by_loop.values())):
+            pool.close()
+
+    async def aclose(self) -> None:
+        if pool := self._by_loop.get(asyncio.get_running_loop()):
+            await pool.aclose()
+
+    def after_fork(self, *, in_child: bool) -> None:
+        if in_child:
+            self._inherited += [self._pool, *self._by_loop.values()]  # Never used: the connections are the parent's.
+            self._start_over()
+
+    def _start_over(self) -> None:
+        self._opened, self._patience = False, _Patience()
+        self._pool = ConnectionPool(kwargs=self._settings, configure=_prepare_if_direct, **_POOL)
+        self._by_loop: weakref.WeakKeyDictionary[Any, _LoopPool | None] = weakref.WeakKeyDictionary()
+
+    def _open(self) -> None:
+        Connection.connect(**self._settings).close()  # A pool would hide a wrong host or password in a timeout.
+        self._pool.open()
+        self._opened = True
+
+    def _borrow(self) -> Any:
+        if not self._opened:
+            self._open()
+        for _ in self._patience.tries():
+            with suppress(PoolTimeout):
+                return self._patience.served(self._pool.getconn(_RETRY_SECONDS))
+        return None
+
+    async def _for_this_loop(self) -> "_LoopPool | None":
+        """None where a thread must stand in: on a loop that is shutting down, and on Windows' default one."""
+        if not self._opened:
+            await off_loop(self._open)
+        loop = asyncio.get_running_loop()
+        if loop not in self._by_loop and not self._pool.closed and sys.platform != "win32":
+            self._by_loop[loop] = pool = _LoopPool(self._settings)
+            pool.keeper.add_done_callback(lambda _: self._by_loop.update({loop: None}))
+        found = self._by_loop.get(loop)
+        return found if found and not found.keeper.cancelling() else None
+
+
+class _LoopPool(AsyncPool):
+    """It closes with its loop: `asyncio.run` cancels the task that keeps it."""
+
+    def __init__(self, settings: dict[str, Any]) -> None:
+        super().__init__(AsyncConnectionPool(kwargs=settings, configure=_aprepare_if_direct, **_POOL))
+        self._is_open, self._patience = asyncio.Event(), _Patience()
+        self.keeper = asyncio.get_running_loop().create_task(self._keep(), context=Context())
+
+    def close(self) -> None:
+        with suppress(RuntimeError):  # The loop is gone.
+            self.keeper.get_loop().call_soon_threadsafe(self._stop)
+
+    async def aclose(self) -> None:
+        self._stop()
+        await asyncio.wait([self.keeper])
+
+    def _stop(self) -> None:
+        if not self.keeper.cancelling():
+            self.keeper.cancel()
+
+    async def _keep(self) -> None:
+        try:
+            await self._pool.open()
+            self._is_open.set()
+            await asyncio.Event().wait()
+        finally:
+            self._is_open.set()
+            with suppress(asyncio.CancelledError):  # Its own tasks were cancelled too.
+                await self._pool.close()
+
+    async def _borrow(self) -> Any:
+        await self._is_open.wait()
+        for _ in self._patience.tries():
+            with suppress(PoolTimeout):
+                return self._patience.served(await self._pool.getconn(_RETRY_SECONDS))
+        return None
+
+
+def _prepare_if_direct(connection: Connection[Any]) -> None:
+    if connection.execute(_REAL_PROCESS).fetchone() == (connection.info.backend_pid,):
+        connection.prepare_threshold = 0
+
+
+async def _aprepare_if_direct(connection: AsyncConnection[Any]) -> None:
+    if await (await connection.execute(_REAL_PROCESS)).fetchone() == (connection.info.backend_pid,):
+        connection.prepare_threshold = 0
