@@ -13,13 +13,11 @@ os.environ.setdefault("LANGGRAPH_STRICT_MSGPACK", "true")
 for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "DATABASE_URL"):
     os.environ.pop(name, None)
 
-import psycopg  # noqa: E402
 import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
-from psycopg import sql  # noqa: E402
-from psycopg.conninfo import conninfo_to_dict  # noqa: E402
 
-from benchmarks.throwaway_postgres import HOW_TO_GET, ThrowawayPostgres, find_binaries, new_database  # noqa: E402
+from benchmarks.throwaway_postgres import HOW_TO_GET, ThrowawayPostgres, find_binaries  # noqa: E402
+from tests.support.databases import empty_database  # noqa: E402
 from tests.support.modes import RUNNERS, Awaiting  # noqa: E402
 from warlock_adapters.embeddings import LocalEmbeddings  # noqa: E402
 from warlock_graph import ConfigError  # noqa: E402
@@ -54,11 +52,8 @@ def postgres_server():
 @pytest.fixture
 def dsn(postgres_server):
     """An empty database."""
-    own = new_database(postgres_server)
-    yield own
-    with psycopg.connect(postgres_server, autocommit=True) as connection:
-        name = sql.Identifier(conninfo_to_dict(own)["dbname"])
-        connection.execute(sql.SQL("DROP DATABASE {} WITH (FORCE)").format(name))
+    with empty_database(postgres_server) as own:
+        yield own
 
 
 @pytest.fixture

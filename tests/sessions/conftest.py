@@ -1,16 +1,13 @@
 from contextlib import AsyncExitStack
 
-import psycopg
 import pytest
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
-from psycopg import sql
-from psycopg.conninfo import conninfo_to_dict
 from psycopg_pool import AsyncConnectionPool, ConnectionPool
 
-from benchmarks.throwaway_postgres import new_database
 from tests.sessions.desk import Desk
 from tests.sessions.stores import CONTRACT, Loop, Store
+from tests.support.databases import empty_database
 from warlock_adapters.postgres import PostgresCheckpointer
 from warlock_adapters.sqlite import SqliteCheckpointer
 
@@ -48,11 +45,8 @@ def _sqlite(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def _database(postgres_server):
-    own = new_database(postgres_server)
-    yield own
-    with psycopg.connect(postgres_server, autocommit=True) as connection:
-        name = sql.Identifier(conninfo_to_dict(own)["dbname"])
-        connection.execute(sql.SQL("DROP DATABASE {} WITH (FORCE)").format(name))
+    with empty_database(postgres_server) as own:
+        yield own
 
 
 @pytest.fixture(scope="session")
