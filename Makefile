@@ -23,6 +23,7 @@ test: $(VENV)/has-dev
 check: $(VENV)/has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
 
 score: $(VENV)/has-semantic

@@ -68,3 +68,12 @@ def explain(error: BaseException) -> str:
         return str(error)
     hints = [note for note in getattr(error, "__notes__", ()) if note.startswith(HINT)]
     return " ".join([f"{type(error).__name__}: {error}" if str(error) else type(error).__name__, *hints])
+
+
+def invalid(message: str) -> WarlockError:
+    return WarlockError(message, INVALID_INPUT)
+
+
+def require(holds: object, otherwise: str, code: str = SUPERVISOR_CONFIG) -> None:
+    if not holds:
+        raise ConfigError(otherwise, code)

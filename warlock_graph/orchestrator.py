@@ -2,115 +2,149 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import AsyncGenerator, Callable, Generator, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, Unpack, cast
+from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 from uuid import uuid4
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
+from pydantic import Field, InstanceOf
 
-from warlock_graph.definition import Definition
-from warlock_graph.effects import Steps, adrive, call, drive, either
-from warlock_graph.errors import ORCHESTRATOR_CONFIG, WarlockError, caused_by
-from warlock_graph.events import Event
-from warlock_graph.results import Compaction, Result, TurnResult
-from warlock_graph.run import Options, ResumeOptions, Runner, RunOptions
-from warlock_graph.sessions.admission import Ask
-from warlock_graph.sessions.drain import drain
-from warlock_graph.sessions.local import MemoryStore, PlainStore
-from warlock_graph.sessions.session import Session, Settings
-from warlock_graph.sessions.store import STATUSES, SessionStore, guarded, thread_of
-from warlock_graph.sessions.visit import Visit
-from warlock_graph.spec.declarations import Summarize, require
-from warlock_graph.spec.plan import Plan, SessionPlan
-from warlock_graph.spec.planning import with_session
-from warlock_graph.state.limits import check_id, invalid, is_count, is_id, is_number
-from warlock_graph.state.messages import to_messages
-from warlock_graph.state.progress import Progress
-from warlock_graph.steps.compaction import compactor_for
-from warlock_graph.steps.scene import attributed
-from warlock_graph.tool import make_tool, tool_options
+from warlock_graph._arguments import Id, Positive, Texts, checked, is_id, should_be
+from warlock_graph._base import DEFAULT_CAP, BaseSupervisor
+from warlock_graph._config.config import SessionConfig
+from warlock_graph._models.compaction import compactor_for
+from warlock_graph._runtime.as_tool import make_tool, tool_options
+from warlock_graph._runtime.drivers import Steps, adrive, call, drive, either
+from warlock_graph._runtime.execution import Execution
+from warlock_graph._runtime.limits import check_id
+from warlock_graph._runtime.node_context import blame
+from warlock_graph._runtime.run_context import RunContext
+from warlock_graph._runtime.run_state import RunState
+from warlock_graph._sessions.admission import CallKind
+from warlock_graph._sessions.drain import drain
+from warlock_graph._sessions.local_stores import MemoryStore, PlainStore
+from warlock_graph._sessions.session import Session, SessionSettings
+from warlock_graph._sessions.session_call import SessionCall
+from warlock_graph._sessions.store import STATUSES, SessionStore, guarded, thread_of
+from warlock_graph._state.messages import to_messages
+from warlock_graph.context import Context, ContextT
+from warlock_graph.declarations import HistoryWindow, Router, Summarize
+from warlock_graph.errors import ORCHESTRATOR_CONFIG, WarlockError, caused_by, invalid, require
+from warlock_graph.events import Event, Handlers
+from warlock_graph.results import Compaction, OutputT, Result, StateT, TurnResult
 
 if TYPE_CHECKING:
     from langchain_core.tools import BaseTool
 
 Prepare = Callable[[str], Any]
 
+_A_SAVER = "a LangGraph saver, such as SqliteCheckpointer(path) or PostgresCheckpointer(dsn)"
 
-class Orchestrator(Definition):
-    """Runs one turn of a session per call. It also takes all of `Supervisor`'s arguments."""
+
+@checked(ORCHESTRATOR_CONFIG, leave_to=BaseSupervisor)
+class Orchestrator(BaseSupervisor[StateT, OutputT, ContextT]):
+    """Runs one turn of a session per call. Its first arguments are `Supervisor`'s, which checks them."""
 
     def __init__(
         self,
         *,
-        version: str | None = None,
+        name: str,
+        intents: Mapping[str, Any],
+        route: Callable[[Context[StateT, ContextT]], Any] | None = None,
+        router: Router | None = None,
+        classifier: Any = None,
+        fallback: str | None = None,
+        initial_intent: str | None = None,
+        evaluate: Callable[[Context[StateT, ContextT]], Any] | None = None,
+        goal: str | None = None,
+        state_schema: type[StateT] | None = None,
+        output: type[OutputT] | None = None,
+        context_schema: type[ContextT] | None = None,
+        reply_key: str = "reply",
+        input_keys: Sequence[str] = (),
+        max_iterations: int = DEFAULT_CAP,
+        max_fan_out: int = 10,
+        finalize_artifacts: Callable[[StateT, dict[str, Any]], Any] | None = None,
+        history_window: HistoryWindow | None = None,
+        on: Handlers | None = None,
+        version: Id | None = None,
         iterate: bool = True,
-        turn_keys: Sequence[str] = (),
-        summarize: Summarize | None = None,
-        keep_snapshots: int | Literal["all"] = 100,
+        turn_keys: Texts = (),
+        summarize: InstanceOf[Summarize] | None = None,
+        keep_snapshots: Annotated[Positive | Literal["all"], should_be("1 or more, or 'all'")] = 100,
         migrate: Callable[[dict[str, Any], str | None], Any] | None = None,
-        checkpointer: BaseCheckpointSaver[Any] | None = None,
-        lock_timeout: float = 30,
-        **supervisor: Any,
+        checkpointer: Annotated[BaseCheckpointSaver[Any], should_be(_A_SAVER)] | None = None,
+        lock_timeout: Annotated[float, Field(ge=0)] = 30,
     ) -> None:
-        check = partial(require, code=ORCHESTRATOR_CONFIG)
-        check(keep_snapshots == "all" or is_count(keep_snapshots, 1), "`keep_snapshots` must be 1 or more, or 'all'.")
-        check(is_number(lock_timeout) and lock_timeout >= 0, "`lock_timeout` must be a number of seconds.")
-        check(
-            isinstance(checkpointer, BaseCheckpointSaver | None),
-            "`checkpointer` must be a LangGraph saver, such as SqliteCheckpointer(path) or PostgresCheckpointer(dsn).",
-        )
-        self._session_plan = SessionPlan(
+        self._session_config = SessionConfig(
             version=version, iterate=iterate, turn_keys=turn_keys, summarize=summarize, migrate=migrate
         )
-        super().__init__(**supervisor)
+        super().__init__(
+            name=name, intents=intents, route=route, router=router, classifier=classifier, fallback=fallback,
+            initial_intent=initial_intent, evaluate=evaluate, goal=goal, state_schema=state_schema, output=output,
+            context_schema=context_schema, reply_key=reply_key, input_keys=input_keys, max_iterations=max_iterations,
+            max_fan_out=max_fan_out, finalize_artifacts=finalize_artifacts, history_window=history_window, on=on,
+        )  # fmt: skip
         store = _store_for(checkpointer)
         keep = None if keep_snapshots == "all" or not store.prunes else keep_snapshots
-        self._settings = Settings(self._plan, store, keep, lock_timeout)
-        self._compactor = compactor_for(self._plan)
-
-    def _complete(self, plan: Plan) -> Plan:
-        return with_session(plan, self._session_plan)
+        self._settings = SessionSettings(self._config, store, keep, lock_timeout)
+        self._compactor = compactor_for(self._config)
 
     def execute(
-        self, input: Any, *, session_id: str, turn_id: str | None = None, **options: Unpack[RunOptions]
-    ) -> TurnResult:
+        self, input: Any, *, session_id: str, turn_id: str | None = None, history: Sequence[Any] = (),
+        context: ContextT | None = None, state: Any = None, timeout: float | None = None,
+        cancel: threading.Event | None = None, on: Handlers | None = None, config: RunnableConfig | None = None,
+    ) -> TurnResult[StateT, OutputT]:  # fmt: skip
         """Run one turn. Sending a `turn_id` again is safe: a turn that was already answered is replayed."""
-        return self._turn(input, session_id, turn_id, options).execute()
+        return self._turn(session_id, turn_id, input, history, context, state, config, timeout, cancel, on).execute()
 
     async def aexecute(
-        self, input: Any, *, session_id: str, turn_id: str | None = None, **options: Unpack[RunOptions]
-    ) -> TurnResult:
-        return await self._turn(input, session_id, turn_id, options).aexecute()
+        self, input: Any, *, session_id: str, turn_id: str | None = None, history: Sequence[Any] = (),
+        context: ContextT | None = None, state: Any = None, timeout: float | None = None,
+        cancel: threading.Event | None = None, on: Handlers | None = None, config: RunnableConfig | None = None,
+    ) -> TurnResult[StateT, OutputT]:  # fmt: skip
+        return await self._turn(
+            session_id, turn_id, input, history, context, state, config, timeout, cancel, on
+        ).aexecute()
 
     def stream(
-        self, input: Any, *, session_id: str, turn_id: str | None = None, **options: Unpack[RunOptions]
-    ) -> Generator[Event, None, None]:
+        self, input: Any, *, session_id: str, turn_id: str | None = None, history: Sequence[Any] = (),
+        context: ContextT | None = None, state: Any = None, timeout: float | None = None,
+        cancel: threading.Event | None = None, on: Handlers | None = None, config: RunnableConfig | None = None,
+    ) -> Generator[Event, None, None]:  # fmt: skip
         """Run one turn, yielding events. The last has the result, and closing the stream rolls the turn back."""
-        return self._turn(input, session_id, turn_id, options).stream()
+        return self._turn(session_id, turn_id, input, history, context, state, config, timeout, cancel, on).stream()
 
     def astream(
-        self, input: Any, *, session_id: str, turn_id: str | None = None, **options: Unpack[RunOptions]
-    ) -> AsyncGenerator[Event, None]:
-        return self._turn(input, session_id, turn_id, options).astream()
+        self, input: Any, *, session_id: str, turn_id: str | None = None, history: Sequence[Any] = (),
+        context: ContextT | None = None, state: Any = None, timeout: float | None = None,
+        cancel: threading.Event | None = None, on: Handlers | None = None, config: RunnableConfig | None = None,
+    ) -> AsyncGenerator[Event, None]:  # fmt: skip
+        return self._turn(session_id, turn_id, input, history, context, state, config, timeout, cancel, on).astream()
 
     def resume(
-        self, session_id: str, *, answers: Mapping[str, Any] | None = None, **options: Unpack[ResumeOptions]
-    ) -> TurnResult | None:
+        self, session_id: str, *, answers: Mapping[str, Any] | None = None, history: Sequence[Any] = (),
+        context: ContextT | None = None, timeout: float | None = None,
+        cancel: threading.Event | None = None, on: Handlers | None = None, config: RunnableConfig | None = None,
+    ) -> TurnResult[StateT, OutputT] | None:  # fmt: skip
         """Continue a paused turn with `answers`, or finish a crashed one. None if the session is idle."""
-        return self._resumption(session_id, Ask.RESUME, answers, **options).execute()
+        return self._resumption(session_id, answers, history, context, config, timeout, cancel, on).execute()
 
     async def aresume(
-        self, session_id: str, *, answers: Mapping[str, Any] | None = None, **options: Unpack[ResumeOptions]
-    ) -> TurnResult | None:
-        return await self._resumption(session_id, Ask.RESUME, answers, **options).aexecute()
+        self, session_id: str, *, answers: Mapping[str, Any] | None = None, history: Sequence[Any] = (),
+        context: ContextT | None = None, timeout: float | None = None,
+        cancel: threading.Event | None = None, on: Handlers | None = None, config: RunnableConfig | None = None,
+    ) -> TurnResult[StateT, OutputT] | None:  # fmt: skip
+        return await self._resumption(session_id, answers, history, context, config, timeout, cancel, on).aexecute()
 
-    def drain(self, prepare: Prepare | None = None) -> list[TurnResult]:
+    def drain(self, prepare: Prepare | None = None) -> list[TurnResult[StateT, OutputT]]:
         """Finish every crashed turn. `prepare(session_id)` gives `resume`'s arguments for each."""
         return drive(drain(self._settings.store, self.name, partial(self._drain_one, prepare)))
 
-    async def adrain(self, prepare: Prepare | None = None) -> list[TurnResult]:
+    async def adrain(self, prepare: Prepare | None = None) -> list[TurnResult[StateT, OutputT]]:
         return await adrive(drain(self._settings.store, self.name, partial(self._drain_one, prepare)))
 
     def abandon(self, session_id: str) -> bool:
@@ -127,18 +161,18 @@ class Orchestrator(Definition):
     async def asessions(self, status: str | None = None) -> list[str]:
         return await adrive(self._sessions(status))
 
-    def state(self, session_id: str) -> Any:
+    def state(self, session_id: str) -> StateT:
         """The state after the last clean turn, or the initial state if there was none."""
-        return drive(self._session(session_id).state())
+        return cast(StateT, drive(self._session(session_id).state()))
 
-    async def astate(self, session_id: str) -> Any:
-        return await adrive(self._session(session_id).state())
+    async def astate(self, session_id: str) -> StateT:
+        return cast(StateT, await adrive(self._session(session_id).state()))
 
-    def turns(self, session_id: str) -> list[TurnResult]:
+    def turns(self, session_id: str) -> list[TurnResult[StateT, OutputT]]:
         """The results of the retained clean turns, oldest first."""
         return drive(self._session(session_id).turns())
 
-    async def aturns(self, session_id: str) -> list[TurnResult]:
+    async def aturns(self, session_id: str) -> list[TurnResult[StateT, OutputT]]:
         return await adrive(self._session(session_id).turns())
 
     def delete(self, session_id: str) -> None:
@@ -169,37 +203,36 @@ class Orchestrator(Definition):
         """A tool with one argument, `message`. Without `session`, each call has a session of its own."""
         usable = session is None or is_id(session) or callable(session)
         require(usable, "`session` must be a session id, or a function of the RunnableConfig.", ORCHESTRATOR_CONFIG)
-        return make_tool(self._plan, partial(self._tool_turn, session), name, description)
+        return make_tool(self._config, partial(self._tool_turn, session), name, description)
 
     def _session(self, session_id: str) -> Session:
         return Session(self._settings, check_id(session_id, "session_id"))
 
-    def _visit(self, session_id: str, options: Options, **asked: Any) -> Runner[TurnResult | None]:
-        session = Session(self._settings, session_id)
-        return Runner(
-            self._plan, options, Visit(session=session, graph=self._graph, compactor=self._compactor, **asked)
+    def _turn(
+        self, session_id: str, turn_id: str | None, input: Any, history: Any, context: Any, state: Any, config: Any,
+        *limits: Any,
+    ) -> Execution[TurnResult[StateT, OutputT]]:  # fmt: skip
+        body = SessionCall(
+            Session(self._settings, session_id), self._graph, self._compactor, CallKind.NEW_TURN, turn_id
         )
-
-    def _turn(self, input: Any, session_id: str, turn_id: str | None, options: RunOptions) -> Runner[TurnResult]:
-        runner = self._visit(session_id, Options(input=input, **options), ask=Ask.NEW_TURN, turn_id=turn_id)
-        return cast(Runner[TurnResult], runner)
+        return Execution(cast(Any, body), RunContext(self._config, input, history, context, state, config), *limits)
 
     def _resumption(
-        self, session_id: str, ask: Ask, answers: Mapping[str, Any] | None = None, **options: Any
-    ) -> Runner[TurnResult | None]:
-        if unknown := options.keys() - ResumeOptions.__annotations__.keys():
-            raise TypeError(f"resume() takes no argument {unknown.pop()!r}")
-        ask = Ask.ANSWER if answers and ask is Ask.RESUME else ask
-        return self._visit(session_id, Options(**options), ask=ask, answers=answers)
+        self, session_id: str, answers: Any = None, history: Any = (), context: Any = None, config: Any = None,
+        timeout: Any = None, cancel: Any = None, on: Any = None, *, kind: CallKind = CallKind.RESUME,
+    ) -> Execution[TurnResult | None]:  # fmt: skip
+        kind = CallKind.ANSWER if answers and kind is CallKind.RESUME else kind
+        body = SessionCall(Session(self._settings, session_id), self._graph, self._compactor, kind, answers=answers)
+        return Execution(body, RunContext(self._config, None, history, context, None, config), timeout, cancel, on)
 
     def _drain_one(self, prepare: Prepare | None, session_id: str) -> Steps[TurnResult | None]:
         try:
             arguments = (yield from call(prepare, session_id)) if prepare else None
-            runner = self._resumption(session_id, Ask.DRAIN, **(arguments or {}))
+            execution = self._resumption(session_id, **(arguments or {}), kind=CallKind.DRAIN)
         except Exception as error:
-            failed = Progress.unstarted(self._plan).result(caused_by(error, "`prepare` failed"))
+            failed = RunState.unstarted(self._config).result(caused_by(error, "`prepare` failed"))
             return self._session(session_id).turn_result(failed, None, None)
-        return (yield from either(runner.execute, runner.aexecute))
+        return (yield from either(execution.execute, execution.aexecute))
 
     def _sessions(self, status: str | None) -> Steps[list[str]]:
         if status is not None and status not in STATUSES:
@@ -212,7 +245,7 @@ class Orchestrator(Definition):
         if self._compactor is None:
             raise WarlockError("compact() needs summarize=Summarize(...) on the orchestrator.", ORCHESTRATOR_CONFIG)
         steps = self._compactor.compact(to_messages(history), {"metadata": {"session_id": session_id}})
-        compaction: Compaction | None = yield from attributed("The summarizer", steps)
+        compaction: Compaction | None = yield from blame("The summarizer", steps)
         return compaction
 
     def _tool_turn(self, session: Any, message: str, config: RunnableConfig) -> Steps[Result]:

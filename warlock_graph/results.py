@@ -1,22 +1,45 @@
-"""What a run gives back."""
+"""What a run gives back, and what its deciding callbacks give."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Generic
 
 from langchain_core.messages import SystemMessage
 from pydantic import BaseModel, ConfigDict, PlainSerializer
+from typing_extensions import TypeVar
 
-from warlock_graph.errors import WarlockError
-from warlock_graph.spec.answers import Classification, Verdict
-from warlock_graph.state.encoding import jsonable
-from warlock_graph.state.limits import invalid
-from warlock_graph.state.messages import fingerprint, to_messages
+from warlock_graph._state.encoding import jsonable
+from warlock_graph._state.messages import fingerprint, to_messages
+from warlock_graph.errors import WarlockError, invalid
 from warlock_graph.usage import Usage
+
+StateT = TypeVar("StateT", default=Any)
+OutputT = TypeVar("OutputT", default=Any)
 
 _AS_JSON = PlainSerializer(lambda value: jsonable(value), return_type=Any, when_used="json")
 _ERROR = PlainSerializer(lambda error: error and {"code": error.code, "message": str(error)}, return_type=Any)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What `evaluate` concluded. It lasts for one decision."""
+
+    satisfied: bool | None = None
+    """True ends the run, False forbids ending now, and None leaves it to the other surfaces."""
+    reassign_to: str | Sequence[str] | None = None
+    """The next dispatch."""
+    feedback: str | None = None
+    """Shown to the next router prompt and the next agents."""
+
+
+@dataclass(frozen=True)
+class Classification:
+    """A classifier's pick."""
+
+    intent: str
+    confidence: float | None = None
+    reasoning: str | None = None
 
 
 class _Record(BaseModel):
@@ -65,14 +88,14 @@ class Report(_Record):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Result:
+class Result(Generic[StateT, OutputT]):
     """The outcome of a run, whether or not it succeeded."""
 
     input: Any
-    data: Any
+    data: OutputT
     """The final state validated by `output`, or without one the state. None unless the run succeeded."""
     reply: str | None
-    state: Any
+    state: StateT
     """The state as the run left it."""
     error: WarlockError | None
     usage: Usage
@@ -117,7 +140,7 @@ class Compaction:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TurnResult(Result):
+class TurnResult(Result[StateT, OutputT]):
     """The outcome of one turn of a session."""
 
     session_id: str
@@ -126,7 +149,7 @@ class TurnResult(Result):
     """Counts clean turns from 0. None if the call was refused before the session was read."""
     compaction: Compaction | None = None
     interrupts: list[Question] = field(default_factory=list)
-    recovered: "TurnResult | None" = None
+    recovered: "TurnResult[StateT, OutputT] | None" = None
     """The result of a crashed turn that had to be finished first."""
     replayed: bool = False
     """True if this `turn_id` had already been answered, and nothing ran."""

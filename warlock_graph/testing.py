@@ -18,7 +18,7 @@ from langchain_core.runnables import Runnable
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import BaseModel, PrivateAttr
 
-from warlock_graph.state.encoding import jsonable
+from warlock_graph._state.encoding import jsonable
 
 __all__ = ["ModelRequest", "ScriptedModel", "UnexpectedRequest", "tool_call"]
 

@@ -12,6 +12,8 @@ from langchain_core.outputs import LLMResult
 from langchain_core.tracers.context import register_configure_hook
 from pydantic import BaseModel, ConfigDict
 
+from warlock_graph._langgraph import is_from_cache
+
 Counts = dict[str, list[int]]
 """By role: input tokens, output tokens, total tokens, calls."""
 
@@ -43,13 +45,13 @@ def calls_in(counts: Counts) -> int:
     return sum(row[3] for row in counts.values())
 
 
-def latest(*readings: Counts) -> Counts:
+def joined(*readings: Counts) -> Counts:
     """Join running totals that were read at different moments, or in parallel branches."""
-    joined: Counts = {}
+    counts: Counts = {}
     for role, row in (entry for reading in readings for entry in reading.items()):
-        if role not in joined or row[3] > joined[role][3]:
-            joined[role] = row
-    return joined
+        if role not in counts or row[3] > counts[role][3]:
+            counts[role] = row
+    return counts
 
 
 class Meter:
@@ -88,7 +90,7 @@ class _Tally(BaseCallbackHandler):
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
         first = next((each for choices in response.generations for each in choices), None)
         spent = getattr(getattr(first, "message", None), "usage_metadata", None) or {}
-        if spent.get("total_cost") != 0:  # How LangChain marks an answer from the cache.
+        if not is_from_cache(spent):
             self._add(run_id, [spent.get(key) or 0 for key in ("input_tokens", "output_tokens", "total_tokens")])
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:

@@ -4,8 +4,8 @@ import threading
 from collections.abc import Callable
 
 from warlock_adapters._forking import ForkAware
+from warlock_graph._sessions.store import Lease
 from warlock_graph.events import logger
-from warlock_graph.sessions.store import Lease
 
 
 class Heartbeat(ForkAware):

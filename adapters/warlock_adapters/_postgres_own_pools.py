@@ -4,20 +4,19 @@ import asyncio
 import sys
 import time
 import weakref
-from collections.abc import Iterator
 from contextlib import suppress
 from contextvars import Context
 from typing import Any, TypeVar
 
 from langgraph.checkpoint.serde.base import SerializerProtocol
-from psycopg import AsyncConnection, Connection, ProgrammingError
+from psycopg import Connection, ProgrammingError
 from psycopg.conninfo import conninfo_to_dict
 from psycopg_pool import AsyncConnectionPool, ConnectionPool, PoolTimeout
 
 from warlock_adapters._forking import ForkAware
 from warlock_adapters._postgres_pools import AsyncPool, SyncPool
 from warlock_adapters._sql import Operation
-from warlock_graph.effects import Effect, Steps, off_loop
+from warlock_graph._runtime.drivers import Effect, Steps, adrive, drive, native, off_loop
 from warlock_graph.errors import ORCHESTRATOR_CONFIG, ConfigError
 
 T = TypeVar("T")
@@ -35,18 +34,16 @@ _REAL_PROCESS = "SELECT pg_backend_pid()"
 class _Patience:
     """A long queue is no outage: a caller gives up only when nobody has been served for a while."""
 
-    def __init__(self) -> None:
-        self._last_served = 0.0
+    _last_served = 0.0
 
-    def tries(self) -> Iterator[None]:
+    def borrow(self, pool: Any) -> Steps[Any]:
         asked = time.monotonic()
         while time.monotonic() - max(asked, self._last_served) < _WAIT_SECONDS:
-            yield
+            with suppress(PoolTimeout):
+                connection = yield from native(pool.getconn, _RETRY_SECONDS)
+                self._last_served = time.monotonic()
+                return connection
         raise PoolTimeout(f"no connection to Postgres within {_WAIT_SECONDS} s")
-
-    def served(self, connection: T) -> T:
-        self._last_served = time.monotonic()
-        return connection
 
 
 class OwnPools(SyncPool, ForkAware):
@@ -63,7 +60,7 @@ class OwnPools(SyncPool, ForkAware):
 
     def run(self, operation: Operation[T], serde: SerializerProtocol, transaction: bool) -> Steps[T]:
         def blocking() -> T:
-            return self.perform(operation, serde, transaction)
+            return drive(self._perform(operation, serde, transaction))
 
         async def awaiting() -> T:
             pool = await self._for_this_loop()
@@ -89,7 +86,9 @@ class OwnPools(SyncPool, ForkAware):
 
     def _start_over(self) -> None:
         self._opened, self._patience = False, _Patience()
-        self._pool = ConnectionPool(kwargs=self._settings, configure=_prepare_if_direct, **_POOL)
+        self._pool = ConnectionPool(
+            kwargs=self._settings, configure=lambda new: drive(_prepare_if_direct(new)), **_POOL
+        )
         self._by_loop: weakref.WeakKeyDictionary[Any, _LoopPool | None] = weakref.WeakKeyDictionary()
 
     def _open(self) -> None:
@@ -97,13 +96,10 @@ class OwnPools(SyncPool, ForkAware):
         self._pool.open()
         self._opened = True
 
-    def _borrow(self) -> Any:
+    def _borrow(self) -> Steps[Any]:
         if not self._opened:
             self._open()
-        for _ in self._patience.tries():
-            with suppress(PoolTimeout):
-                return self._patience.served(self._pool.getconn(_RETRY_SECONDS))
-        return None
+        return self._patience.borrow(self._pool)
 
     async def _for_this_loop(self) -> "_LoopPool | None":
         """None where a thread must stand in: on a loop that is shutting down, and on Windows' default one."""
@@ -121,7 +117,9 @@ class _LoopPool(AsyncPool):
     """It closes with its loop: `asyncio.run` cancels the task that keeps it."""
 
     def __init__(self, settings: dict[str, Any]) -> None:
-        super().__init__(AsyncConnectionPool(kwargs=settings, configure=_aprepare_if_direct, **_POOL))
+        super().__init__(
+            AsyncConnectionPool(kwargs=settings, configure=lambda new: adrive(_prepare_if_direct(new)), **_POOL)
+        )
         self._is_open, self._patience = asyncio.Event(), _Patience()
         self.keeper = asyncio.get_running_loop().create_task(self._keep(), context=Context())
 
@@ -147,19 +145,12 @@ class _LoopPool(AsyncPool):
             with suppress(asyncio.CancelledError):  # Its own tasks were cancelled too.
                 await self._pool.close()
 
-    async def _borrow(self) -> Any:
-        await self._is_open.wait()
-        for _ in self._patience.tries():
-            with suppress(PoolTimeout):
-                return self._patience.served(await self._pool.getconn(_RETRY_SECONDS))
-        return None
+    def _borrow(self) -> Steps[Any]:
+        yield from native(self._is_open.wait)
+        return (yield from self._patience.borrow(self._pool))
 
 
-def _prepare_if_direct(connection: Connection[Any]) -> None:
-    if connection.execute(_REAL_PROCESS).fetchone() == (connection.info.backend_pid,):
-        connection.prepare_threshold = 0
-
-
-async def _aprepare_if_direct(connection: AsyncConnection[Any]) -> None:
-    if await (await connection.execute(_REAL_PROCESS)).fetchone() == (connection.info.backend_pid,):
+def _prepare_if_direct(connection: Any) -> Steps[None]:
+    cursor = yield from native(connection.execute, _REAL_PROCESS)
+    if (yield from native(cursor.fetchone)) == (connection.info.backend_pid,):
         connection.prepare_threshold = 0

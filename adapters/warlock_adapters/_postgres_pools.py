@@ -1,13 +1,11 @@
 """Runs an operation on a connection from a psycopg pool, sync or async."""
 
 import asyncio
-import copy
 import re
-import threading
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, partial
-from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from langgraph.checkpoint.postgres import PostgresSaver
@@ -19,13 +17,10 @@ from psycopg.rows import tuple_row
 from psycopg_pool import AsyncConnectionPool, ConnectionPool, PoolClosed, PoolTimeout
 
 from warlock_adapters._sql import Database, Operation
-from warlock_graph.effects import Effect, Steps, adrive, blocking, drive, either
+from warlock_graph._langgraph import postgres_saver_on
+from warlock_graph._runtime.drivers import Effect, Steps, adrive, blocking, cleanup, drive, native, within
 
 T = TypeVar("T")
-
-# A saver that is given a pipeline ends each write with a round trip. With these, a transaction makes one in all.
-_ONE_TRIP: Any = SimpleNamespace(sync=lambda: None)
-_ONE_ASYNC_TRIP: Any = SimpleNamespace(sync=partial(asyncio.sleep, 0))
 
 _UNCONNECTED = PostgresSaver(None)  # type: ignore[arg-type]
 
@@ -36,22 +31,15 @@ class PostgresDatabase:
         self._cursor = connection.cursor(row_factory=tuple_row)
 
     def send(self, statement: str, **parameters: Any) -> Steps[Any]:
-        return either(self._cursor.execute, self._cursor.execute, _in_dialect(statement), parameters or None)
+        return native(self._cursor.execute, _in_dialect(statement), parameters or None)
 
     def rows(self, cursor: Any) -> Steps[list[Any]]:
-        return either(cursor.fetchall, cursor.fetchall)
+        return native(cursor.fetchall)
 
 
 @cache
 def _in_dialect(statement: str) -> str:
     return re.sub(r"(?<![:']):(\w+)", r"%(\1)s", statement).replace("NOW", "date_part('epoch', clock_timestamp())")
-
-
-def _saver_on(connection: Any, pipe: Any, serde: SerializerProtocol) -> PostgresSaver:
-    """A saver for one operation: a shared one's lock would make sessions queue. Copying is cheaper than building."""
-    saver = copy.copy(_UNCONNECTED)
-    saver.conn, saver.pipe, saver.serde, saver.lock = connection, pipe, serde, threading.Lock()
-    return saver
 
 
 def in_transaction(operation: Operation[T], database: Database) -> Steps[T]:
@@ -79,12 +67,53 @@ def _lost_connection(error: OperationalError) -> bool:
     return not isinstance(error, PoolTimeout | PoolClosed) and (error.sqlstate or "08").startswith(("08", "57P"))
 
 
-class Pool:
-    """A pool that was passed in is its owner's to close."""
+class Pool(ABC):
+    """psycopg's sync and async objects have the same methods, so one logic serves both, under either driver."""
 
-    def close(self) -> None: ...
+    _pool: Any
+    _unconnected: Any = _UNCONNECTED
 
-    async def aclose(self) -> None: ...
+    @abstractmethod
+    def run(self, operation: Operation[T], serde: SerializerProtocol, transaction: bool) -> Steps[T]: ...
+
+    def close(self) -> None:  # noqa: B027
+        """A pool that was passed in is its owner's to close."""
+
+    async def aclose(self) -> None: ...  # noqa: B027
+
+    def _perform(self, operation: Operation[T], serde: SerializerProtocol, transaction: bool) -> Steps[T]:
+        try:
+            return (yield from self._attempt(operation, serde, transaction))
+        except OperationalError as error:
+            if not _lost_connection(error):
+                raise
+        yield from native(self._pool.check)
+        return (yield from self._attempt(operation, serde, transaction))
+
+    def _borrow(self) -> Steps[Any]:
+        return native(self._pool.getconn)
+
+    def _attempt(self, operation: Operation[T], serde: SerializerProtocol, transaction: bool) -> Steps[T]:
+        connection = yield from self._borrow()
+        was_autocommit = connection.autocommit
+        try:
+            if not was_autocommit:
+                yield from native(connection.set_autocommit, True)
+            database = PostgresDatabase(
+                connection, postgres_saver_on(self._unconnected, connection, serde, in_pipeline=transaction)
+            )
+            if not transaction:
+                return (yield from operation(database))
+            with _first_error():
+                return (yield from within(connection.pipeline(), in_transaction(operation, database)))
+        finally:
+            try:
+                with suppress(OperationalError):  # The pool discards a broken connection.
+                    yield from cleanup(connection.rollback)
+                    if not was_autocommit:
+                        yield from cleanup(connection.set_autocommit, False)
+            finally:  # Even if this task is cancelled again.
+                yield from cleanup(self._pool.putconn, connection)
 
 
 class SyncPool(Pool):
@@ -94,45 +123,14 @@ class SyncPool(Pool):
         self._pool = pool
 
     def run(self, operation: Operation[T], serde: SerializerProtocol, transaction: bool) -> Steps[T]:
-        return blocking(self.perform, operation, serde, transaction)
-
-    def perform(self, operation: Operation[T], serde: SerializerProtocol, transaction: bool) -> T:
-        try:
-            return self._attempt(operation, serde, transaction)
-        except OperationalError as error:
-            if not _lost_connection(error):
-                raise
-        self._pool.check()
-        return self._attempt(operation, serde, transaction)
-
-    def _borrow(self) -> Any:
-        return self._pool.getconn()
-
-    def _attempt(self, operation: Operation[T], serde: SerializerProtocol, transaction: bool) -> T:
-        connection = self._borrow()
-        was_autocommit = connection.autocommit
-        try:
-            if not was_autocommit:
-                connection.autocommit = True
-            if not transaction:
-                return drive(operation(PostgresDatabase(connection, _saver_on(connection, None, serde))))
-            with _first_error(), connection.pipeline():
-                saver = _saver_on(connection, _ONE_TRIP, serde)
-                return drive(in_transaction(operation, PostgresDatabase(connection, saver)))
-        finally:
-            with suppress(OperationalError):  # The pool discards a broken connection.
-                connection.rollback()
-                if not was_autocommit:
-                    connection.autocommit = False
-            self._pool.putconn(connection)
+        return blocking(drive, self._perform(operation, serde, transaction))
 
 
 class AsyncPool(Pool):
     """It belongs to one event loop. Other threads, such as the heartbeat's, send their work there."""
 
     def __init__(self, pool: AsyncConnectionPool[Any]) -> None:
-        self._pool = pool
-        self._loop = _running_loop()
+        self._pool, self._loop, self._unconnected = pool, _running_loop(), None
 
     def run(self, operation: Operation[T], serde: SerializerProtocol, transaction: bool) -> Steps[T]:
         perform = partial(self.perform, operation, serde, transaction)
@@ -147,37 +145,8 @@ class AsyncPool(Pool):
 
     async def perform(self, operation: Operation[T], serde: SerializerProtocol, transaction: bool) -> T:
         self._loop = asyncio.get_running_loop()
-        try:
-            return await self._attempt(operation, serde, transaction)
-        except OperationalError as error:
-            if not _lost_connection(error):
-                raise
-        await self._pool.check()
-        return await self._attempt(operation, serde, transaction)
-
-    async def _borrow(self) -> Any:
-        return await self._pool.getconn()
-
-    async def _attempt(self, operation: Operation[T], serde: SerializerProtocol, transaction: bool) -> T:
-        connection = await self._borrow()
-        was_autocommit = connection.autocommit
-        try:
-            if not was_autocommit:
-                await connection.set_autocommit(True)
-            saver = AsyncPostgresSaver(connection, _ONE_ASYNC_TRIP if transaction else None, serde)
-            if not transaction:
-                return await adrive(operation(PostgresDatabase(connection, saver)))
-            with _first_error():
-                async with connection.pipeline():
-                    return await adrive(in_transaction(operation, PostgresDatabase(connection, saver)))
-        finally:
-            try:
-                with suppress(OperationalError):
-                    await connection.rollback()
-                    if not was_autocommit:
-                        await connection.set_autocommit(False)
-            finally:  # Even if this task is cancelled again.
-                await self._pool.putconn(connection)
+        self._unconnected = self._unconnected or AsyncPostgresSaver(None)  # type: ignore[arg-type]
+        return await adrive(self._perform(operation, serde, transaction))
 
 
 def _running_loop() -> asyncio.AbstractEventLoop | None:

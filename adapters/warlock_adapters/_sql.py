@@ -5,23 +5,19 @@ from __future__ import annotations
 import builtins
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol, Self, TypeVar
+from typing import Annotated, Any, NamedTuple, Protocol, Self, TypeVar
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import (
-    BaseCheckpointSaver,
-    CheckpointTuple,
-)
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+from pydantic import Field
 
 from warlock_adapters._heartbeat import Heartbeat
-from warlock_graph.effects import Steps, adrive, drive, off_loop
-from warlock_graph.errors import ORCHESTRATOR_CONFIG
-from warlock_graph.sessions.step_saver import StepSaver
-from warlock_graph.sessions.store import Batch, Lease, Listed, Pruning, Put, PutWrites, SessionStore, ask_saver, save
-from warlock_graph.spec.declarations import require
-from warlock_graph.state.limits import is_number
+from warlock_graph._runtime.drivers import Steps, adrive, drive, off_loop
+from warlock_graph._sessions.step_saver import StepSaver
+from warlock_graph._sessions.store import Batch, Lease, Listed, Pruning, Put, PutWrites, SessionStore, ask_saver, save
 
 T = TypeVar("T")
+LeaseSeconds = Annotated[float, Field(gt=0, lt=1e9)]
 
 # Statements use :name parameters, and NOW for the database's clock in seconds. `status` is what the session is
 # without a live lease: idle, paused, crashed, or new until its first write.
@@ -82,8 +78,6 @@ class SqlCheckpointer(StepSaver, SessionStore):
 
     def __init__(self, lease_seconds: float) -> None:
         super().__init__()
-        positive = is_number(lease_seconds) and 0 < lease_seconds < 1e9
-        require(positive, f"`lease_seconds` must be a positive number, not {lease_seconds!r}.", ORCHESTRATOR_CONFIG)
         self.lease_seconds = float(lease_seconds)
         self._heartbeat = Heartbeat(lambda leases: drive(self._renew([*map(self._claim, leases)])), lease_seconds / 4)
 

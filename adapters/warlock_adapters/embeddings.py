@@ -5,10 +5,11 @@ import os
 import threading
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from langchain_core.embeddings import Embeddings
 
+from warlock_graph._arguments import FilePath, Positive, checked, should_be, such_that
 from warlock_graph.errors import ConfigError, explain
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ MAX_CHARACTERS = 100_000  # far past any model's window; the tokenizer would rea
 _registry_lock = threading.Lock()  # fastembed keeps one list of models for the process
 
 
+@checked()
 class LocalEmbeddings(Embeddings):
     """Runs `model`, a Hugging Face name or a folder. It is downloaded and loaded on first use.
 
@@ -31,20 +33,16 @@ class LocalEmbeddings(Embeddings):
 
     def __init__(
         self,
-        model: str | os.PathLike[str] = DEFAULT_MODEL,
+        model: Annotated[
+            FilePath, such_that(lambda name: str(name).strip()), should_be("a Hugging Face name or a folder")
+        ] = DEFAULT_MODEL,
         *,
         model_file: str | None = None,
         pooling: Literal["mean", "cls"] | None = None,
-        threads: int | None = None,
+        threads: Positive | None = None,
         cache_dir: str | os.PathLike[str] | None = None,
         local_files_only: bool = False,
     ) -> None:
-        if not isinstance(model, str | os.PathLike) or not os.fspath(model).strip():
-            raise ConfigError(f"model must be a Hugging Face name, such as {DEFAULT_MODEL!r}, or a folder.")
-        if pooling not in (None, "mean", "cls"):
-            raise ConfigError(f"pooling must be 'mean' or 'cls'; got {pooling!r}.")
-        if threads is not None and (not isinstance(threads, int) or threads < 1):
-            raise ConfigError(f"threads must be a whole number of at least 1, or None; got {threads!r}.")
         if not find_spec("fastembed"):
             raise ConfigError('LocalEmbeddings needs fastembed: pip install "warlock-graph[semantic]"')
         self.model = os.fspath(model)

@@ -4,23 +4,26 @@ import threading
 import weakref
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from langgraph.checkpoint.postgres import PostgresSaver
 from psycopg.errors import DivisionByZero
 from psycopg_pool import AsyncConnectionPool, ConnectionPool
 
 from warlock_adapters._postgres_own_pools import OwnPools
-from warlock_adapters._postgres_pools import AsyncPool, SyncPool, in_transaction
-from warlock_adapters._sql import IS_FREE, SCHEMA, Database, Operation, PruningStatements, SqlCheckpointer
-from warlock_graph.effects import Steps, either
-from warlock_graph.errors import ORCHESTRATOR_CONFIG, ConfigError
-from warlock_graph.sessions.head import TURN_INDEX
-from warlock_graph.sessions.store import DELTAS, lease_lost
+from warlock_adapters._postgres_pools import AsyncPool, Pool, SyncPool, in_transaction
+from warlock_adapters._sql import IS_FREE, SCHEMA, Database, LeaseSeconds, Operation, PruningStatements, SqlCheckpointer
+from warlock_graph._arguments import checked, should_be
+from warlock_graph._langgraph import DELTAS, allow_set_up_in_transaction
+from warlock_graph._runtime.drivers import Steps, native
+from warlock_graph._sessions.latest_checkpoint import TURN_INDEX
+from warlock_graph._sessions.store import lease_lost
+from warlock_graph.errors import ORCHESTRATOR_CONFIG
 
 __all__ = ["PostgresCheckpointer"]
 
 T = TypeVar("T")
+_Connectable = Annotated[str | ConnectionPool[Any] | AsyncConnectionPool[Any], should_be("a DSN or a psycopg pool")]
 
 _SET_UP_LOCK = 0x7761726C6F636B  # "warlock"
 # Not `to_regclass`, whose cache may still miss a table that was made while this worker waited for the lock.
@@ -89,14 +92,13 @@ _DROP_SIDE_ROWS = (
 )
 
 
+@checked(ORCHESTRATOR_CONFIG)
 class PostgresCheckpointer(SqlCheckpointer):
     """LangGraph's Postgres saver, with a lease, a session index and pruning. It connects on first use."""
 
     _pruning = PruningStatements(_DROP_STEPS, _DROP_EXPIRED, _DROP_SIDE_ROWS)
 
-    def __init__(
-        self, dsn_or_pool: str | ConnectionPool[Any] | AsyncConnectionPool[Any], *, lease_seconds: float = 15
-    ) -> None:
+    def __init__(self, dsn_or_pool: _Connectable, *, lease_seconds: LeaseSeconds = 15) -> None:
         super().__init__(lease_seconds)
         self._pool = _pool_for(dsn_or_pool)
         self._is_set_up = threading.Event()
@@ -139,16 +141,10 @@ class PostgresCheckpointer(SqlCheckpointer):
         return (yield from _any_rows(database, _EVICT, **claim)) and (yield from _any_rows(database, _TAKE, **claim))
 
 
-def _pool_for(given: object) -> SyncPool | AsyncPool:
-    if isinstance(given, ConnectionPool):
-        return SyncPool(given)
-    if isinstance(given, AsyncConnectionPool):
-        return AsyncPool(given)
+def _pool_for(given: _Connectable) -> Pool:
     if isinstance(given, str):
         return OwnPools(given)
-    raise ConfigError(
-        f"PostgresCheckpointer needs a DSN or a psycopg pool, not a {type(given).__name__}.", ORCHESTRATOR_CONFIG
-    )
+    return SyncPool(given) if isinstance(given, ConnectionPool) else AsyncPool(given)
 
 
 def _any_rows(database: Database, statement: str, **parameters: Any) -> Steps[bool]:
@@ -169,7 +165,7 @@ def _set_up(database: Database) -> Steps[None]:
     if (yield from _has_tables(database)):
         return
     saver: Any = database.saver
-    saver.MIGRATIONS = [each.replace(" CONCURRENTLY", "") for each in saver.MIGRATIONS]  # Not allowed in a transaction.
-    yield from either(saver.setup, saver.setup)
+    allow_set_up_in_transaction(saver)
+    yield from native(saver.setup)
     for statement in SCHEMA:
         yield from database.send(statement)

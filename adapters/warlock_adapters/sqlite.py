@@ -12,12 +12,22 @@ from typing import Any, TypeVar
 from langgraph.checkpoint.sqlite import SqliteSaver
 
 from warlock_adapters._forking import ForkAware
-from warlock_adapters._sql import IS_FREE, IS_MINE, SCHEMA, Database, Operation, PruningStatements, SqlCheckpointer
-from warlock_graph.effects import Steps, blocking, drive
+from warlock_adapters._sql import (
+    IS_FREE,
+    IS_MINE,
+    SCHEMA,
+    Database,
+    LeaseSeconds,
+    Operation,
+    PruningStatements,
+    SqlCheckpointer,
+)
+from warlock_graph._arguments import FilePath, checked
+from warlock_graph._langgraph import DELTAS
+from warlock_graph._runtime.drivers import Steps, blocking, drive
+from warlock_graph._sessions.latest_checkpoint import TURN_INDEX
+from warlock_graph._sessions.store import lease_lost
 from warlock_graph.errors import ORCHESTRATOR_CONFIG
-from warlock_graph.sessions.head import TURN_INDEX
-from warlock_graph.sessions.store import DELTAS, lease_lost
-from warlock_graph.spec.declarations import require
 
 __all__ = ["SqliteCheckpointer"]
 
@@ -48,15 +58,14 @@ _DROP_SIDE_ROWS = (
 )
 
 
+@checked(ORCHESTRATOR_CONFIG)
 class SqliteCheckpointer(SqlCheckpointer):
     """LangGraph's `SqliteSaver`, with a lease, a session index and pruning. It opens the file on first use."""
 
     _pruning = PruningStatements(_DROP_STEPS, _DROP_EXPIRED, _DROP_SIDE_ROWS)
 
-    def __init__(self, path: str | os.PathLike[str], *, lease_seconds: float = 15) -> None:
+    def __init__(self, path: FilePath, *, lease_seconds: LeaseSeconds = 15) -> None:
         super().__init__(lease_seconds)
-        usable = isinstance(path, str | os.PathLike) and os.fspath(path)
-        require(usable, "SqliteCheckpointer needs the path of a file, such as 'sessions.db'.", ORCHESTRATOR_CONFIG)
         self._file = _File(":memory:" if path == ":memory:" else os.path.abspath(path))
         weakref.finalize(self, self._file.close)
 

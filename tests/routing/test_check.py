@@ -1,4 +1,5 @@
 import operator
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 import pytest
@@ -109,20 +110,33 @@ def annotated(ctx) -> dict[str, Any]:
     return ctx.context
 
 
-async def awaited(ctx):
-    return {"order": 1, "total": ctx.input}
+async def awaited(ctx) -> Mapping[str, int] | None:
+    return ctx.context
 
 
-@pytest.mark.parametrize("lookup", [annotated, awaited, lambda ctx: {"order": 1}])
-def test_keys_with_no_schema_go_nowhere_unless_a_callback_reads_them(lookup):
+@pytest.mark.parametrize("lookup", [annotated, awaited])
+def test_keys_that_are_annotated_with_no_schema_go_nowhere(lookup):
     assert codes({"lookup": lookup}, route=lambda ctx: END) == ["RESULT_GOES_NOWHERE"]
-    assert codes({"lookup": lookup}, route=lambda ctx: END if ctx.results.get("lookup") else "lookup") == []
 
 
-def test_text_goes_nowhere_when_evaluate_waits_for_a_reply_that_nothing_writes():
-    intents = team() | {"resolver": Intent(Agent(MODEL), description="The facts are in and need a reply.")}
+def unannotated(ctx):
+    found = {"order": "secret"}
+    return found
 
-    assert codes(intents, **ROUTED) == ["RESULT_GOES_NOWHERE"]
+
+@pytest.mark.parametrize("lookup", [unannotated, lambda ctx: "secret"])
+@pytest.mark.parametrize(
+    ("writer", "warnings"),
+    [(lambda ctx: "Done.", 1), (lambda ctx: str(ctx.results["lookup"]), 0), (Agent(ScriptedModel(lambda _: "a")), 0)],
+    ids=["dropped", "read", "shown to an agent"],
+)
+def test_a_dropped_result_is_logged_once(lookup, writer, warnings, caplog):
+    intents = {"lookup": Intent(lookup, next="write"), "write": Intent(writer, next=END)}
+    desk = Supervisor(name="desk", intents=intents, route=lambda ctx: "lookup")
+
+    assert [desk.execute("hi").error, desk.execute("hi").error] == [None, None]
+    assert ["'lookup' was dropped" in message for message in caplog.messages] == [True] * warnings
+    assert "secret" not in caplog.text
 
 
 def test_text_must_have_a_reader_if_the_run_goes_on():

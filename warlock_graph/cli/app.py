@@ -151,11 +151,11 @@ def score(
     """Measure the first decision against labelled messages. Runs no intent."""
     with terminal(as_json=as_json) as out:
         least, given, found = _fraction(min_accuracy), from_json(context, "--context"), load(target)
-        result = score_with_progress(out, found, read_cases(file, found._plan.intents, encoding), given)
+        result = score_with_progress(out, found, read_cases(file, found._config.intents, encoding), given)
         if as_json:
             out.json(score_json(result))
         else:
-            show_score(out, found._plan, result)
+            show_score(out, found._config, result)
         if least is not None and result.accuracy < least:
             out.error(f"Accuracy is {result.accuracy:.2%}, below the minimum of {least:.2%}.")
             raise typer.Exit(FAILED)

@@ -10,17 +10,17 @@ from functools import partial
 from typing import Any
 from uuid import uuid4
 
+from warlock_graph._runtime.drivers import in_thread
+from warlock_graph._runtime.limits import check_id
+from warlock_graph._state.encoding import as_text
 from warlock_graph.cli.results import LiveText, show_result
 from warlock_graph.cli.sessions import is_in_memory
 from warlock_graph.cli.target import Target, with_sessions
 from warlock_graph.cli.terminal import Terminal, one_line
-from warlock_graph.effects import in_thread
 from warlock_graph.errors import SESSION_PAUSED
 from warlock_graph.events import Event
 from warlock_graph.orchestrator import Orchestrator
 from warlock_graph.results import Question, Result, TurnResult
-from warlock_graph.spec.system_prompt import as_text
-from warlock_graph.state.limits import check_id
 
 QUIT, ABANDON = "/quit", "/abandon"
 _YES_OR_NO = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False}

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from langchain_core.runnables.graph import Graph
 from langgraph.graph import END, START
 
-from warlock_graph.definition import Definition
-from warlock_graph.spec.plan import CLASSIFIER, EVALUATE, ROUTER
+from warlock_graph._base import BaseSupervisor
+from warlock_graph._config.config import CLASSIFIER, EVALUATE, ROUTER
 
 _BOX = "intents"
 _ENDS = {START: "START", END: "END"}
@@ -16,9 +16,9 @@ _PLAIN = re.compile(r"[A-Za-z0-9_]+")
 _SPECIAL = re.compile(r"[^\w -]|(?<![^\W_])[_-]|[_-](?![^\W_])|(?<=direction) ")
 
 
-def mermaid(definition: Definition) -> str:
+def mermaid(target: BaseSupervisor) -> str:
     """A flowchart. Dotted arrows are decisions, and one that can reach every intent points at their box."""
-    graph, names = definition.compile().get_graph(), list(definition._plan.intents)
+    graph, names = target.compile().get_graph(), list(target._config.intents)
     intents = {name: f"intent_{name}" if _PLAIN.fullmatch(name) else f"intent{at}" for at, name in enumerate(names)}
     ids = {node: intents.get(node) or _ENDS.get(node, node) for node in graph.nodes}
     lines = [

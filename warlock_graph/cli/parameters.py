@@ -22,4 +22,4 @@ def from_json(text: str | None, option: str) -> Any:
     try:
         return None if text is None else json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise Mistake(f"""{option} must be JSON, such as '{{"plan": "pro"}}': {error}""") from error
+        raise Mistake(f"""{option} must be JSON, such as '{{"supervisor": "pro"}}': {error}""") from error

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
+from warlock_graph._models.prompts import show_path
+from warlock_graph._state.encoding import jsonable
+from warlock_graph._state.keys import State
 from warlock_graph.cli.terminal import Terminal, counted, one_line
 from warlock_graph.errors import WarlockError
 from warlock_graph.events import STREAMING, Event
 from warlock_graph.results import Result, TurnResult
-from warlock_graph.state.encoding import jsonable
-from warlock_graph.state.keys import State
-from warlock_graph.steps.prompts import show_path
 
 _ENDINGS = ("supervisor.intent.completed", "supervisor.intent.failed", "supervisor.intent.starting")
 

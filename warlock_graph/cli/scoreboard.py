@@ -6,11 +6,11 @@ from typing import Any
 
 from rich.progress import MofNCompleteColumn, Progress
 
+from warlock_graph._config.config import SupervisorConfig
 from warlock_graph.cli.results import error_json
 from warlock_graph.cli.target import Target
 from warlock_graph.cli.terminal import Terminal, counted, one_line
 from warlock_graph.routing.scores import Confusion, RungScore, Score
-from warlock_graph.spec.plan import Plan
 
 WORST = 5
 SAMPLES = 3
@@ -31,7 +31,7 @@ def score_json(score: Score) -> dict[str, Any]:
     return {"accuracy": score.accuracy, "rungs": score.rungs, "confusions": score.confusions, "cases": cases}
 
 
-def show_score(out: Terminal, plan: Plan, score: Score) -> None:
+def show_score(out: Terminal, supervisor: SupervisorConfig, score: Score) -> None:
     right = sum(case.correct for case in score.cases)
     out.line((f"Accuracy {score.accuracy:.1%}", "bold"), f" ({right:,} of {counted(len(score.cases), 'case')})\n")
     headings = ("Rung", "Asked", "Answered", "Share", "Precision", "Median latency", "Tokens")
@@ -44,7 +44,7 @@ def show_score(out: Terminal, plan: Plan, score: Score) -> None:
     for confusion in score.confusions[:WORST]:
         pair = f"{confusion.expected or 'no intent'} -> {confusion.picked or 'no intent'}"
         out.line("\n", (pair, "yellow"), f" ({counted(confusion.count, 'case')})")
-        out.fields(_evidence(plan, score, confusion))
+        out.fields(_evidence(supervisor, score, confusion))
     if score.failures:
         out.line((f"\n{counted(len(score.failures), 'case')} failed, and counted as wrong", "bold red"))
         causes = Counter(one_line(str(case.error), 300) for case in score.failures)
@@ -58,12 +58,12 @@ def _rung_row(rung: RungScore) -> list[str]:
     return [rung.name, *counts, f"{rung.share:.1%}", precision, latency, f"{rung.tokens:,}"]
 
 
-def _evidence(plan: Plan, score: Score, confusion: Confusion) -> Iterator[tuple[str, str]]:
+def _evidence(supervisor: SupervisorConfig, score: Score, confusion: Confusion) -> Iterator[tuple[str, str]]:
     """Sample messages with the rung that got each wrong, then the descriptions to sharpen."""
     pair = (confusion.expected, confusion.picked)
     cases = [case for case in score.cases if (case.expected, case.picked) == pair and case.error is None]
     for case in cases[:SAMPLES]:
         yield "message", f'"{one_line(case.text, 160)}"' + (f" (by {case.rung})" if case.rung else "")
     for name in pair:
-        if name is not None and name in plan.intents:
-            yield "sharpen", f"{name}: {plan.intents[name].description or '(no description)'}"
+        if name is not None and name in supervisor.intents:
+            yield "sharpen", f"{name}: {supervisor.intents[name].description or '(no description)'}"

@@ -4,16 +4,16 @@ from typing import Annotated, Any
 
 import typer
 
+from warlock_graph._models.prompts import show_path
+from warlock_graph._runtime.drivers import drive
+from warlock_graph._sessions.local_stores import MemoryStore
+from warlock_graph._sessions.store import PAUSED, STATUSES
 from warlock_graph.cli.parameters import FAILED, AsJson, ContextJson, SessionId, TargetName, Timeout, from_json
 from warlock_graph.cli.results import error_json, result_json, show_result, state_json
 from warlock_graph.cli.target import load, with_sessions
 from warlock_graph.cli.terminal import Mistake, Terminal, counted, one_line, terminal
-from warlock_graph.effects import drive
 from warlock_graph.errors import DRIFT, WarlockError
 from warlock_graph.orchestrator import Orchestrator
-from warlock_graph.sessions.local import MemoryStore
-from warlock_graph.sessions.store import PAUSED, STATUSES
-from warlock_graph.steps.prompts import show_path
 
 app = typer.Typer(help="Look after an orchestrator's sessions.")
 
@@ -48,7 +48,7 @@ def show(target: TargetName, session_id: SessionId, as_json: AsJson = False) -> 
         bot = _open(out, target)
         status, turns = _status(bot, session_id), bot.turns(session_id)
         # Not `resume`, which would run the turn if it had crashed since its status was read.
-        questions = drive(bot._session(session_id).head()).questions if status == PAUSED else []
+        questions = drive(bot._session(session_id).latest()).questions if status == PAUSED else []
         state, drift = _state(bot, session_id)
         if as_json:
             head = {"session_id": session_id, "status": status, "state": state, "error": error_json(drift)}

@@ -1,15 +1,19 @@
 """Finds what is valid in a declaration but quietly costs money or corrupts output. It calls nothing."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from typing import get_origin
 
-from warlock_graph.graph import edges
-from warlock_graph.routing.lost_results import lost_results
-from warlock_graph.spec.declarations import Agent, Classifier
-from warlock_graph.spec.plan import ROUTER, Learned, Plan
-from warlock_graph.spec.targets import first_collision, targets_of
+from langchain_core.runnables import Runnable
+
+from warlock_graph._config.config import ROUTER, Learned, SupervisorConfig, config_of
+from warlock_graph._config.targets import first_collision, targets_of
+from warlock_graph._graph import edges
+from warlock_graph._state.annotations import options
+from warlock_graph._state.output_schemas import return_annotation
+from warlock_graph.declarations import Agent, Classifier
 
 ALIKE = 0.7
 """The share of telling words from which two descriptions count as nearly the same."""
@@ -34,22 +38,22 @@ class Finding:
         return f"{self.code}: {self.message} {self.fix}"
 
 
-def check(plan: Plan, *, default_cap: bool) -> list[Finding]:
+def check(supervisor: SupervisorConfig, *, default_cap: bool) -> list[Finding]:
     return [
-        *_router_loop(plan, default_cap),
-        *_descriptions(plan),
-        *_shared_keys(plan),
-        *_fixed_fan_outs(plan),
-        *(Finding("RESULT_GOES_NOWHERE", message, fix) for message, fix in lost_results(plan)),
-        *_examples(plan),
-        *_unreachable_rungs(plan),
+        *_router_loop(supervisor, default_cap),
+        *_descriptions(supervisor),
+        *_shared_keys(supervisor),
+        *_fixed_fan_outs(supervisor),
+        *_lost_results(supervisor),
+        *_examples(supervisor),
+        *_unreachable_rungs(supervisor),
     ]
 
 
-def _router_loop(plan: Plan, default_cap: bool) -> Iterator[Finding]:
-    if ROUTER not in edges.after_evaluate(plan):
+def _router_loop(supervisor: SupervisorConfig, default_cap: bool) -> Iterator[Finding]:
+    if ROUTER not in edges.after_evaluate(supervisor):
         return
-    if plan.evaluate is None:
+    if supervisor.evaluate is None:
         yield Finding(
             "ROUTER_WITHOUT_EVALUATE",
             "Only the router can say that the work is done, which takes one more model call and rests on its opinion.",
@@ -58,16 +62,17 @@ def _router_loop(plan: Plan, default_cap: bool) -> Iterator[Finding]:
     if default_cap:
         yield Finding(
             "ROUTER_DEFAULT_CAP",
-            f"A router that goes in circles gets the default {plan.max_iterations} iterations, each with a model call.",
+            f"A router that goes in circles gets the default {supervisor.max_iterations} iterations, "
+            "each with a model call.",
             "Set max_iterations to the longest path that you expect.",
         )
 
 
-def _descriptions(plan: Plan) -> Iterator[Finding]:
-    if not (plan.router or any(isinstance(rung, Classifier | Agent) for rung in plan.classifiers)):
+def _descriptions(supervisor: SupervisorConfig) -> Iterator[Finding]:
+    if not (supervisor.router or any(isinstance(rung, Classifier | Agent) for rung in supervisor.classifiers)):
         return  # No model reads them.
     filler = _stems(_FILLER)
-    telling = {name: _stems(each.description) - filler for name, each in plan.intents.items() if each.description}
+    telling = {name: _stems(each.description) - filler for name, each in supervisor.intents.items() if each.description}
     for name, words in telling.items():
         if words <= _stems(name) | _stems(_CAMEL_HUMP.sub(" ", name)):
             yield Finding(
@@ -76,7 +81,7 @@ def _descriptions(plan: Plan) -> Iterator[Finding]:
                 "Say which messages belong to it, in the words that users write.",
             )
     for (one, words), (other, others) in combinations(telling.items(), 2):
-        same = plan.intents[one].description == plan.intents[other].description
+        same = supervisor.intents[one].description == supervisor.intents[other].description
         if same or (words and len(words & others) >= ALIKE * len(words | others)):
             yield Finding(
                 "DESCRIPTIONS_ALIKE",
@@ -89,12 +94,12 @@ def _stems(text: str) -> set[str]:
     return {_ENDING.sub("", word) for word in _WORD.findall(text.casefold())}
 
 
-def _shared_keys(plan: Plan) -> Iterator[Finding]:
-    first = edges.after_classifier(plan) if plan.classifiers else edges.after_intake(plan)
-    if plan.max_fan_out == 1 or ROUTER not in first | edges.after_evaluate(plan):
+def _shared_keys(supervisor: SupervisorConfig) -> Iterator[Finding]:
+    first = edges.after_classifier(supervisor) if supervisor.classifiers else edges.after_intake(supervisor)
+    if supervisor.max_fan_out == 1 or ROUTER not in first | edges.after_evaluate(supervisor):
         return
-    for name, key in plan.shape.keys.items():
-        writers = [intent for intent in plan.intents.values() if name in intent.keys]
+    for name, key in supervisor.state_schema.keys.items():
+        writers = [intent for intent in supervisor.intents.values() if name in intent.keys]
         if len(writers) > 1 and key.reducer is None:
             certain = all(name in intent.required for intent in writers)
             outcome = "Its answer is then refused and asked again" if certain else "The run fails if two of them set it"
@@ -106,13 +111,13 @@ def _shared_keys(plan: Plan) -> Iterator[Finding]:
             )
 
 
-def _fixed_fan_outs(plan: Plan) -> Iterator[Finding]:
-    fan_outs: dict[str, Sequence[str]] = {"`initial_intent`": plan.initial}
-    for name, intent in plan.intents.items():
+def _fixed_fan_outs(supervisor: SupervisorConfig) -> Iterator[Finding]:
+    fan_outs: dict[str, Sequence[str]] = {"`initial_intent`": supervisor.initial}
+    for name, intent in supervisor.intents.items():
         if intent.declared.next is not None and not callable(intent.declared.next):
-            fan_outs[f"`next` of {name!r}"] = targets_of(plan, intent.declared.next)
+            fan_outs[f"`next` of {name!r}"] = targets_of(supervisor, intent.declared.next)
     for what, names in fan_outs.items():
-        if collision := first_collision(plan, {name: plan.intents[name].keys for name in names}):
+        if collision := first_collision(supervisor, {name: supervisor.intents[name].keys for name in names}):
             yield Finding(
                 "SHARED_KEY",
                 f"Under {what}, {collision}. The run fails if two of them set it.",
@@ -120,12 +125,38 @@ def _fixed_fan_outs(plan: Plan) -> Iterator[Finding]:
             )
 
 
-def _examples(plan: Plan) -> Iterator[Finding]:
-    learners = [rung for rung in plan.classifiers if isinstance(rung, Learned)]
+def _lost_results(supervisor: SupervisorConfig) -> Iterator[Finding]:
+    """What annotations show. A result that really is dropped is also logged when it happens."""
+    for name, intent in supervisor.intents.items():
+        if intent.keys or config_of(unit := intent.declared.unit) or isinstance(unit, Runnable):
+            continue
+        returns = [str] if isinstance(unit, Agent) else options(return_annotation(unit, f"intent {name!r}"))
+        others = (each.declared for each in supervisor.intents.values() if each is not intent)
+        is_shown = any(isinstance(each.unit, Agent | Runnable) and each.input is None for each in others)
+        follows = intent.declared.next
+        goes_on = (
+            supervisor.iterates and follows is not None and not callable(follows) and targets_of(supervisor, follows)
+        )
+        if any((get_origin(each) or each) in (dict, Mapping) for each in returns):
+            yield Finding(
+                "RESULT_GOES_NOWHERE",
+                f"Intent {name!r} returns keys but declares no output, so they never reach the state.",
+                "Pass Intent(output=...), or annotate its return with a pydantic model or a TypedDict.",
+            )
+        elif str in returns and goes_on and not is_shown:
+            yield Finding(
+                "RESULT_GOES_NOWHERE",
+                f"Intent {name!r} answers in text that never reaches the state, and no agent after it is shown that.",
+                f"Pass Intent(stream_to={supervisor.reply_key!r}) or another key, or give it an output schema.",
+            )
+
+
+def _examples(supervisor: SupervisorConfig) -> Iterator[Finding]:
+    learners = [rung for rung in supervisor.classifiers if isinstance(rung, Learned)]
     for shortfall in dict.fromkeys(filter(None, (rung.shortfall() for rung in learners))):
         yield Finding("TOO_FEW_EXAMPLES", shortfall, "Add real messages to Intent(examples=...), or lower `precision`.")
     owners: dict[str, list[str]] = {}
-    for name, intent in plan.intents.items() if learners else ():
+    for name, intent in supervisor.intents.items() if learners else ():
         for wording in dict.fromkeys(" ".join(text.casefold().split()) for text in intent.declared.examples):
             owners.setdefault(wording, []).append(name)
     for wording, names in owners.items():
@@ -137,8 +168,8 @@ def _examples(plan: Plan) -> Iterator[Finding]:
             )
 
 
-def _unreachable_rungs(plan: Plan) -> Iterator[Finding]:
-    for position, rung in enumerate(plan.classifiers[:-1], 1):
+def _unreachable_rungs(supervisor: SupervisorConfig) -> Iterator[Finding]:
+    for position, rung in enumerate(supervisor.classifiers[:-1], 1):
         if isinstance(rung, Classifier) and not rung.min_confidence:
             yield Finding(
                 "UNREACHABLE_RUNG",

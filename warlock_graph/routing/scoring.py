@@ -9,23 +9,22 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 
-from warlock_graph.effects import Steps, call, either
-from warlock_graph.errors import WarlockError
-from warlock_graph.events import Emitter
-from warlock_graph.graph.intake import intake
+from warlock_graph._config.config import CLASSIFIER, ROUTER, Learned, SupervisorConfig
+from warlock_graph._graph.host import ExecuteHost
+from warlock_graph._graph.nodes.decide import Decider
+from warlock_graph._graph.nodes.intake import intake
+from warlock_graph._models.choosing import Rung
+from warlock_graph._runtime.drivers import Steps, call, either
+from warlock_graph._runtime.execution import accept
+from warlock_graph._runtime.invocation import as_warlock_error
+from warlock_graph._runtime.node_context import NodeContext
+from warlock_graph._runtime.run_context import RunContext
+from warlock_graph._runtime.run_state import RunState
+from warlock_graph._state.encoding import decode
+from warlock_graph.declarations import Agent, Classifier
+from warlock_graph.errors import WarlockError, invalid
+from warlock_graph.results import Classification
 from warlock_graph.routing.scores import Cost, Score, ScoredCase, tally
-from warlock_graph.routing.semantic import LearnedClassifier
-from warlock_graph.run import Call, Options
-from warlock_graph.spec.answers import Classification
-from warlock_graph.spec.declarations import Agent, Classifier
-from warlock_graph.spec.plan import CLASSIFIER, ROUTER, Learned, Plan
-from warlock_graph.state.encoding import decode
-from warlock_graph.state.limits import invalid
-from warlock_graph.state.progress import Progress
-from warlock_graph.steps.choosing import Rung
-from warlock_graph.steps.deciding import Decider
-from warlock_graph.steps.invocation import as_warlock_error
-from warlock_graph.steps.scene import Request, Scene
 from warlock_graph.usage import Meter
 
 FALLBACK = "fallback"
@@ -33,19 +32,19 @@ SESSION_ID = "score"  # What an orchestrator's callbacks see. No such session is
 
 
 def score(
-    plan: Plan,
+    supervisor: SupervisorConfig,
     cases: Iterable[Sequence[Any]],
     context: Any,
     config: RunnableConfig | None,
     on_case: Callable[[ScoredCase], object] | None,
 ) -> Steps[Score]:
-    labelled, ladder = _labelled(plan, cases), _Ladder(plan)
-    for rung in plan.classifiers:
+    labelled, ladder = _labelled(supervisor, cases), _Ladder(supervisor)
+    for rung in supervisor.classifiers:
         if isinstance(rung, Learned):  # It fits on first use, which is no part of a message's latency.
             yield from either(rung.classify, rung.aclassify, "hello")
     scored = []
     for text, expected in labelled:
-        scored.append((yield from ladder.judge(Options(input=text, context=context, config=config), expected)))
+        scored.append((yield from ladder.judge(RunContext(supervisor, text, context=context, config=config), expected)))
         if on_case is not None:
             yield from call(on_case, scored[-1])
     return tally(scored, ladder.names)
@@ -62,47 +61,43 @@ class _Trail:
 class _Ladder:
     """A decider whose classifiers are watched. It takes one message at a time."""
 
-    def __init__(self, plan: Plan) -> None:
-        self._plan, self._decider, self._trail = plan, Decider(plan), _Trail()
-        self._last_resort = _last_resort(plan)
-        after = list(dict.fromkeys(filter(None, [self._last_resort, plan.fallback and FALLBACK])))
-        own = _numbered(map(_name_of, plan.classifiers), taken=after)
+    def __init__(self, supervisor: SupervisorConfig) -> None:
+        self._config, self._decider, self._trail = supervisor, Decider(supervisor), _Trail()
+        self._last_resort = _last_resort(supervisor)
+        after = list(dict.fromkeys(filter(None, [self._last_resort, supervisor.fallback and FALLBACK])))
+        own = _numbered(map(_name_of, supervisor.classifiers), taken=after)
         self._decider.rungs = [partial(self._watch, *each) for each in zip(own, self._decider.rungs, strict=True)]
         self.names = [*own, *after]
 
-    def judge(self, options: Options, expected: str | None) -> Steps[ScoredCase]:
-        plan, error, self._trail = self._plan, None, _Trail()
-        session_id = SESSION_ID if plan.session else None
-        request = Request(
-            plan=plan, events=Emitter([]), input=options.input, context=options.context, session_id=session_id
-        )
-        scene, started = Scene(request, Progress.unstarted(plan), {}, {}), perf_counter()
+    def judge(self, run: RunContext, expected: str | None) -> Steps[ScoredCase]:
+        supervisor, error, self._trail = self._config, None, _Trail()
+        run.session_id = SESSION_ID if supervisor.session else None
+        node, started = NodeContext(run, RunState.unstarted(supervisor), {}, {}), perf_counter()
         try:
-            yield from self._decide(Call(options, request), scene)
+            yield from self._decide(node)
         except Exception as raised:
             error = as_warlock_error(raised)
-        if self._trail.abstentions == len(plan.classifiers):
+        if self._trail.abstentions == len(supervisor.classifiers):
             if self._last_resort is None:
                 error = None  # A run would fail here, but for a message that has no intent this is the right answer.
             else:
-                self._charge_the_rest(self._last_resort, Cost(perf_counter() - started, _tokens(request.meter)))
-        return self._case(scene, expected, error)
+                self._charge_the_rest(self._last_resort, Cost(perf_counter() - started, _tokens(run.meter)))
+        return self._case(node, expected, error)
 
-    def _decide(self, accepted: Call, scene: Scene) -> Steps[None]:
-        accepted.accept()
-        scene.config = accepted.config
-        yield from intake(self._decider, scene)
-        if scene.run["ask"] == CLASSIFIER:
-            yield from self._decider.by_classifier(scene)
-        if scene.run["ask"] == ROUTER:
-            yield from self._decider.by_router(scene)
+    def _decide(self, node: NodeContext) -> Steps[None]:
+        node.config = accept(node.run)
+        yield from intake(ExecuteHost(), self._decider, node)
+        if node.record["ask"] == CLASSIFIER:
+            yield from self._decider.by_classifier(node)
+        if node.record["ask"] == ROUTER:
+            yield from self._decider.by_router(node)
 
-    def _watch(self, name: str, rung: Rung, scene: Scene) -> Steps[Classification | None]:
-        started, before = perf_counter(), _tokens(scene.request.meter)
+    def _watch(self, name: str, rung: Rung, node: NodeContext) -> Steps[Classification | None]:
+        started, before = perf_counter(), _tokens(node.run.meter)
         try:
-            picked = yield from rung(scene)
+            picked = yield from rung(node)
         finally:
-            self._trail.costs[name] = Cost(perf_counter() - started, _tokens(scene.request.meter) - before)
+            self._trail.costs[name] = Cost(perf_counter() - started, _tokens(node.run.meter) - before)
         self._trail.abstentions += picked is None
         return picked
 
@@ -111,16 +106,16 @@ class _Ladder:
         seconds, tokens = sum(each.seconds for each in spent), sum(each.tokens for each in spent)
         self._trail.costs[name] = Cost(total.seconds - seconds, total.tokens - tokens)
 
-    def _case(self, scene: Scene, expected: str | None, error: WarlockError | None) -> ScoredCase:
-        decision, costs, rung = scene.run["decision"], self._trail.costs, None
+    def _case(self, node: NodeContext, expected: str | None, error: WarlockError | None) -> ScoredCase:
+        decision, costs, rung = node.record["decision"], self._trail.costs, None
         targets = decision["next"] if decision else []
         if decision is not None:
             if decision["source"] == FALLBACK:
                 costs.setdefault(FALLBACK, Cost())
             rung = list(costs)[-1]
-        right = targets in ([], [self._plan.fallback]) if expected is None else expected in targets
+        right = targets in ([], [self._config.fallback]) if expected is None else expected in targets
         return ScoredCase(
-            text=scene.request.input,
+            text=node.run.input,
             expected=expected,
             picked=" + ".join(targets) or None,
             rung=rung,
@@ -131,15 +126,15 @@ class _Ladder:
         )
 
 
-def _last_resort(plan: Plan) -> str | None:
+def _last_resort(supervisor: SupervisorConfig) -> str | None:
     """What decides when there is no classifier, or when all of them abstain."""
-    if plan.classifiers and plan.fallback:
+    if supervisor.classifiers and supervisor.fallback:
         return FALLBACK
-    return "initial" if plan.initial else "route" if plan.route else ROUTER if plan.router else None
+    return "initial" if supervisor.initial else "route" if supervisor.route else ROUTER if supervisor.router else None
 
 
 def _name_of(rung: Any) -> str:
-    if isinstance(rung, LearnedClassifier):
+    if isinstance(rung, Learned):
         return "semantic"
     if isinstance(rung, Classifier):
         return CLASSIFIER
@@ -164,7 +159,7 @@ def _tokens(meter: Meter) -> int:
     return sum(total for _, _, total, _ in meter.counts.values())
 
 
-def _labelled(plan: Plan, cases: Any) -> list[tuple[Any, str | None]]:
+def _labelled(supervisor: SupervisorConfig, cases: Any) -> list[tuple[Any, str | None]]:
     """Checked before anything is asked, so that a typo in the last label costs no tokens."""
     if not isinstance(cases, Iterable) or isinstance(cases, str | bytes | Mapping):
         raise invalid(f"`cases` must be a list of (text, intent or None) pairs, not a {type(cases).__name__}.")
@@ -173,10 +168,10 @@ def _labelled(plan: Plan, cases: Any) -> list[tuple[Any, str | None]]:
         if not isinstance(case, tuple | list) or len(case) != 2:
             raise invalid(f"Case {number} is not a (text, intent or None) pair.")
         label = case[1].value if isinstance(case[1], Enum) else case[1]
-        if label is not None and not (isinstance(label, str) and label in plan.intents):
+        if label is not None and not (isinstance(label, str) and label in supervisor.intents):
             raise invalid(
                 f"Case {number} is labelled {label!r:.80}, which is not an intent. "
-                f"Use one of {', '.join(plan.intents)}, or None for a message that has no intent."
+                f"Use one of {', '.join(supervisor.intents)}, or None for a message that has no intent."
             )
         labelled.append((case[0], label))
     if not labelled:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,13 +9,15 @@ from contextvars import copy_context
 from importlib.util import find_spec
 from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 from langchain_core.embeddings import Embeddings
+from pydantic import Field
 
+from warlock_graph._arguments import AS_TEXTS, FilePath, checked, should_be
 from warlock_graph.errors import ConfigError
+from warlock_graph.results import Classification
 from warlock_graph.routing.calibration import FOLDS, examples_needed
-from warlock_graph.spec.answers import Classification
 
 if TYPE_CHECKING:
     from warlock_graph.routing.fitting import Fit, Floats
@@ -28,6 +29,7 @@ PROBES = 8
 SLOW_FAILURE_SECONDS = 1.0
 
 
+@checked()
 class SemanticClassifier:
     """Picks an intent by its `examples`, and abstains wherever it cannot be right with `precision`.
 
@@ -36,35 +38,22 @@ class SemanticClassifier:
 
     def __init__(
         self,
-        embeddings: Embeddings,
+        embeddings: Annotated[Embeddings, should_be("a LangChain Embeddings instance, such as LocalEmbeddings()")],
         *,
-        precision: float = 0.97,
-        out_of_scope: Iterable[str] = (),
-        cache_dir: str | os.PathLike[str] | None = None,
+        precision: Annotated[float, Field(gt=0, lt=1)] = 0.97,
+        out_of_scope: Annotated[Iterable[str], AS_TEXTS] = (),
+        cache_dir: FilePath | None = None,
     ) -> None:
-        if not isinstance(embeddings, Embeddings):
-            raise ConfigError(
-                "SemanticClassifier needs a LangChain Embeddings instance, such as "
-                f"warlock_adapters.embeddings.LocalEmbeddings(); got {type(embeddings).__name__}."
-            )
-        if not isinstance(precision, int | float) or not 0 < precision < 1:
-            raise ConfigError(f"precision must be a number above 0 and below 1, such as 0.97; got {precision!r}.")
-        if not isinstance(cache_dir, str | os.PathLike | None):
-            raise ConfigError(f"cache_dir must be a folder's path or None; got {type(cache_dir).__name__}.")
         if not (find_spec("numpy") and find_spec("sklearn")):
             raise ConfigError('SemanticClassifier needs numpy and scikit-learn: pip install "warlock-graph[semantic]"')
         self.embeddings = embeddings
         self.precision = precision
-        self.out_of_scope = _distinct(out_of_scope, "out_of_scope")
+        self.out_of_scope = _distinct(out_of_scope)
         self.cache_dir = None if cache_dir is None else Path(cache_dir).expanduser()
 
     def learn(self, examples: Mapping[str, Sequence[str]]) -> "LearnedClassifier":
         """This classifier for one supervisor's intents. Nothing is embedded until the first message."""
-        usable = {
-            intent: distinct
-            for intent, texts in sorted(examples.items())
-            if (distinct := _distinct(texts, f"The examples of intent {intent!r}"))
-        }
+        usable = {intent: distinct for intent, texts in sorted(examples.items()) if (distinct := _distinct(texts))}
         if not usable:
             raise ConfigError(
                 "SemanticClassifier has nothing to learn from: give intents sample messages, "
@@ -186,14 +175,9 @@ def _clean(text: str) -> str:
     return text.replace("\0", " ").strip()[:MAX_CHARACTERS].encode("utf-8", "replace").decode()
 
 
-def _distinct(texts: Iterable[str], what: str) -> tuple[str, ...]:
+def _distinct(texts: Iterable[str]) -> tuple[str, ...]:
     """Sorted, without blanks or repeats: a repeat would vouch for its own copy in cross-validation."""
-    if isinstance(texts, str) or not isinstance(texts, Iterable):
-        raise ConfigError(f"{what} must be a list of strings; got {type(texts).__name__}.")
-    listed = list(texts)
-    if strays := [each for each in listed if not isinstance(each, str)]:
-        raise ConfigError(f"{what} must be a list of strings; one item is {type(strays[0]).__name__}.")
-    by_wording = {" ".join(text.casefold().split()): text for text in sorted(map(_clean, listed)) if text}
+    by_wording = {" ".join(text.casefold().split()): text for text in sorted(map(_clean, texts)) if text}
     return tuple(sorted(by_wording.values()))
 
 

@@ -21,7 +21,7 @@ from benchmarks.throwaway_postgres import ThrowawayPostgres, find_binaries
 from tests.sessions.golden.bot import PATCH, golden_bot
 from warlock_adapters.postgres import PostgresCheckpointer
 from warlock_adapters.sqlite import SqliteCheckpointer
-from warlock_graph.state.ledger import FORMAT
+from warlock_graph._state.records import FORMAT
 
 FOLDER = Path(__file__).parent / f"format_{FORMAT}"
 

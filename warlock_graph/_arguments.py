@@ -1,0 +1,108 @@
+"""Has pydantic check a constructor's arguments against their annotations."""
+
+import inspect
+import os
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, wraps
+from types import GenericAlias
+from typing import Annotated, Any, TypeVar, get_type_hints
+
+from pydantic import (
+    AfterValidator,
+    ConfigDict,
+    Field,
+    InstanceOf,
+    PlainValidator,
+    TypeAdapter,
+    ValidationError,
+    WrapValidator,
+)
+from pydantic_core import PydanticCustomError
+
+from warlock_graph.errors import SUPERVISOR_CONFIG, ConfigError
+
+T = TypeVar("T", bound=type)
+
+MAX_ID_LENGTH = 512
+
+
+def should_be(expected: str) -> WrapValidator:
+    """Says what is wanted in our own words, where pydantic's would not show the way out."""
+
+    def check(value: Any, validate: Callable[[Any], Any]) -> Any:
+        try:
+            return validate(value)
+        except ValidationError:
+            raise PydanticCustomError("should_be", "Input should be {expected}", {"expected": expected}) from None
+
+    return WrapValidator(check)
+
+
+def such_that(holds: Callable[[Any], object]) -> AfterValidator:
+    def check(value: Any) -> Any:
+        if not holds(value):
+            raise ValueError
+        return value
+
+    return AfterValidator(check)
+
+
+def is_id(value: object) -> bool:
+    return isinstance(value, str) and 1 <= len(value) <= MAX_ID_LENGTH and value.isprintable()
+
+
+def _texts(values: Any) -> tuple[str, ...]:
+    listed = tuple(values) if isinstance(values, Iterable) and not isinstance(values, str) else (None,)
+    if not all(isinstance(each, str) for each in listed):
+        raise PydanticCustomError("texts", "Input should be a list of strings, as in ['a', 'b']")
+    return tuple(map(str.__str__, listed))
+
+
+Id = Annotated[str, such_that(is_id), should_be(f"1 to {MAX_ID_LENGTH} printable characters")]
+AS_TEXTS = PlainValidator(_texts)
+Texts = Annotated[Sequence[str], AS_TEXTS]
+FilePath = Annotated[str | InstanceOf[os.PathLike[str]], such_that(os.fspath), should_be("a path")]
+Count = Annotated[int, Field(ge=0)]
+Positive = Annotated[int, Field(ge=1)]
+
+
+def checked(code: str = SUPERVISOR_CONFIG, leave_to: type = object) -> Callable[[T], T]:
+    """Makes an argument that does not fit a `ConfigError` with this code, unless `leave_to` takes it too."""
+
+    def decorate(cls: Any) -> Any:
+        init, signature = cls.__init__, inspect.signature(cls.__init__)
+        inherited = inspect.signature(leave_to.__init__).parameters  # type: ignore[misc]
+        annotations = cache(lambda: get_type_hints(init, include_extras=True))
+
+        @cache  # Made on first use, to keep importing quick.
+        def adapter(name: str) -> TypeAdapter[Any]:
+            config = ConfigDict(strict=True, arbitrary_types_allowed=True)
+            return TypeAdapter(GenericAlias(tuple, annotations()[name]), config=config)  # type: ignore[arg-type]
+
+        @wraps(init)
+        def checking_init(self: Any, /, *args: Any, **kwargs: Any) -> None:
+            owner = type(self).__name__
+            try:
+                bound = signature.bind(self, *args, **kwargs)
+            except TypeError as error:
+                raise TypeError(f"{owner}(): {error}") from None
+            for name, value in list(bound.arguments.items())[1:]:
+                try:
+                    if value is not signature.parameters[name].default and name not in inherited:
+                        (bound.arguments[name],) = adapter(name).validate_python((value,))
+                except ValidationError as error:
+                    raise ConfigError(f"{owner}'s `{name}` {_problem(error)}.", code) from None
+            init(*bound.args, **bound.kwargs)
+
+        cls.__init__ = checking_init
+        return cls
+
+    return decorate
+
+
+def _problem(error: ValidationError) -> str:
+    first = error.errors()[0]
+    given, wanted = first["input"], first["msg"].removeprefix("Input ").replace("be callable", "be a function")
+    # Longer text may be a key or a DSN.
+    is_harmless = isinstance(given, int | float | None) or (isinstance(given, str) and len(given) < 16)
+    return f"{wanted}, not {given!r}" if is_harmless else f"{wanted}, not this {type(given).__name__}"

@@ -1,0 +1,1 @@
+"""A declaration, checked and frozen."""

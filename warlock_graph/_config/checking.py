@@ -1,0 +1,161 @@
+"""Checks that the parts of a declaration fit together. Their types were checked as they were passed."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from langchain_core.runnables import Runnable
+from langgraph.graph import END, START, StateGraph
+
+from warlock_graph._arguments import is_id
+from warlock_graph._config.config import OWN_NODES, IntentConfig, SessionConfig, SupervisorConfig, config_of
+from warlock_graph._config.state_keys import require_keys
+from warlock_graph._config.targets import BadTargets, targets_of
+from warlock_graph._state.output_schemas import OutputSchema, as_model, returned_schema
+from warlock_graph.declarations import Agent, Classifier, Intent, unwrapped
+from warlock_graph.errors import DESCRIPTION_REQUIRED, ORCHESTRATOR_CONFIG, ConfigError, require
+from warlock_graph.events import handler_problem
+
+
+def checked_config(supervisor: SupervisorConfig, initial_intent: Any) -> SupervisorConfig:
+    if problem := handler_problem(supervisor.on):
+        raise ConfigError(problem)
+    if initial_intent is not None:
+        require(initial_intent != END, "`initial_intent` must name an intent, not END.")
+        supervisor = replace(supervisor, initial=_constant_targets(supervisor, initial_intent, "`initial_intent`"))
+    _check_surfaces(supervisor)
+    _check_references(supervisor)
+    if supervisor.session is not None:
+        _check_session(supervisor, supervisor.session)
+    return supervisor
+
+
+def _check_session(supervisor: SupervisorConfig, session: SessionConfig) -> None:
+    for name, intent in supervisor.intents.items():
+        graph = unwrapped(intent.declared.unit)
+        require(
+            getattr(graph, "checkpointer", None) is not True or "messages" in graph.channels,
+            f"Intent {name!r} is compiled with checkpointer=True, and that memory would not roll back or resume with "
+            "the session. Compile it with no checkpointer, and keep what it needs in the state.",
+            ORCHESTRATOR_CONFIG,
+        )
+    require_keys(supervisor.state_schema.keys, session.turn_keys, "`turn_keys`", ORCHESTRATOR_CONFIG)
+    if session.summarize is not None and session.summarize.summarizer is None:
+        message = "Summarize has no summarizer, so its memo only counts the messages it replaces. Pass summarizer=."
+        warnings.warn(message, stacklevel=7)
+
+
+def intent_config(name: Any, declared: Any) -> IntentConfig:
+    usable = is_id(name) and name == name.strip() and not set(name) & set(":|")
+    require(usable, f"The intent name {name!r} must be printable text with no ':', '|' or outer spaces. Rename it.")
+    require(name not in (*OWN_NODES, START, END, "END"), f"The graph itself uses the name {name!r}. Rename the intent.")
+    intent = declared if isinstance(declared, Intent) else Intent(declared)
+    _check_unit(name, intent)
+    description = intent.description or (intent.unit.description if isinstance(intent.unit, Agent) else None)
+    model = _output_model(name, intent)
+    return IntentConfig(name, intent, (description or "").strip() or None, OutputSchema(model) if model else None)
+
+
+def _check_unit(name: str, intent: Intent) -> None:
+    unit, nested = intent.unit, config_of(intent.unit)
+    require(not isinstance(unit, StateGraph), f"Intent {name!r} is an uncompiled graph. Call .compile() on it.")
+    require(
+        isinstance(unit, Agent | Runnable) or nested or callable(unit),
+        f"Intent {name!r} is a {type(unit).__name__}. Use a function, an Agent, a Supervisor or a Runnable.",
+    )
+    require(
+        nested is None or nested.session is None,
+        f"Intent {name!r} is an Orchestrator, whose session could not roll back with this run. "
+        "Use a Supervisor, or call the orchestrator's execute() from a function.",
+    )
+    require(
+        intent.placeholders is None or isinstance(unit, Agent),
+        f"Intent {name!r} has placeholders but no system prompt to fill. Use an Agent, or drop them.",
+    )
+    require(
+        intent.stream_to is None or (intent.output is None and not (isinstance(unit, Agent) and unit.output)),
+        f"Intent {name!r} has both stream_to and an output schema. Its slice is text or structured: keep one.",
+    )
+
+
+def _output_model(name: str, intent: Intent) -> Any:
+    unit, what = intent.unit, f"The output of intent {name!r}"
+    if intent.stream_to is not None:
+        return None
+    if intent.output is not None:
+        return as_model(intent.output, what)
+    if isinstance(unit, Agent):
+        return unit.output and as_model(unit.output, what)
+    if nested := config_of(unit):
+        return nested.output
+    return None if isinstance(unit, Runnable) else returned_schema(unit, f"intent {name!r}")
+
+
+def classifiers_of(classifier: Any, intents: Mapping[str, IntentConfig]) -> list[Any]:
+    """As a list, in which those that learn from examples have been given the intents'."""
+    if classifier is None:
+        return []
+    rungs = tuple(classifier) if isinstance(classifier, list | tuple) else (classifier,)
+    require(rungs, "`classifier` is an empty list. Add a classifier, or leave the argument out.")
+    for rung in rungs:
+        if isinstance(rung, Agent):
+            fields = as_model(rung.output, "Agent's output").model_fields if rung.output else {}
+            require("intent" in fields, "An Agent used as a classifier needs an output with an `intent` field.")
+        else:
+            require(
+                isinstance(rung, Classifier) or hasattr(rung, "learn") or callable(rung),
+                f"`classifier` holds a {type(rung).__name__}. Use Classifier(model), a SemanticClassifier, "
+                "an Agent or a function.",
+            )
+    examples = {name: intent.declared.examples for name, intent in intents.items()}
+    return [rung.learn(examples) if hasattr(rung, "learn") else rung for rung in rungs]
+
+
+def _check_surfaces(supervisor: SupervisorConfig) -> None:
+    require(
+        supervisor.route or supervisor.router or supervisor.classifiers,
+        "Nothing chooses an intent. Pass route, router or classifier.",
+    )
+    require(not (supervisor.route and supervisor.router), "`route` and `router` both make every decision. Keep one.")
+    require(
+        not (supervisor.classifiers and supervisor.initial),
+        "`classifier` and `initial_intent` both make the first decision. Keep one.",
+    )
+    if supervisor.router or any(isinstance(rung, Classifier) for rung in supervisor.classifiers):
+        missing = [name for name, intent in supervisor.intents.items() if intent.description is None]
+        require(
+            not missing,
+            f"A model chooses by description, and there is none for {', '.join(map(repr, missing))}. "
+            "Add Intent(..., description=...).",
+            DESCRIPTION_REQUIRED,
+        )
+
+
+def _check_references(supervisor: SupervisorConfig) -> None:
+    known = supervisor.fallback is None or supervisor.fallback in supervisor.intents
+    require(
+        known, f"`fallback` is {supervisor.fallback!r}, which is not an intent. Use one of {list(supervisor.intents)}."
+    )
+    for name, intent in supervisor.intents.items():
+        require_keys(supervisor.state_schema.keys, intent.declared.reads or (), f"`reads` of intent {name!r}")
+        if intent.declared.next is not None and not callable(intent.declared.next):
+            _constant_targets(supervisor, intent.declared.next, f"`next` of intent {name!r}")
+    if (
+        supervisor.output is not None
+        and supervisor.state_schema.model is None
+        and supervisor.finalize_artifacts is None
+    ):
+        supplied = {key for intent in supervisor.intents.values() for key in intent.keys}
+        for key, field in supervisor.output.model_fields.items():
+            require(
+                not field.is_required() or key in supplied or supervisor.state_schema.keys[key].is_input,
+                f"`output` requires {key!r}, which nothing supplies. Have an intent write it, or give it a default.",
+            )
+
+
+def _constant_targets(supervisor: SupervisorConfig, value: Any, what: str) -> list[str]:
+    try:
+        return targets_of(supervisor, value)
+    except BadTargets as problem:
+        raise ConfigError(f"{what} {problem}") from None

@@ -1,0 +1,113 @@
+"""A supervisor's declaration once it has been checked: everything that the graph is built from."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Protocol, runtime_checkable
+
+from pydantic import BaseModel
+
+from warlock_graph._state.annotations import describe
+from warlock_graph._state.keys import StateSchema
+from warlock_graph._state.migration import Migration
+from warlock_graph._state.output_schemas import OutputSchema
+from warlock_graph._state.records import Signature
+from warlock_graph.context import Context
+from warlock_graph.declarations import HistoryWindow, Intent, Router, Summarize
+from warlock_graph.events import Handlers
+from warlock_graph.results import Classification
+
+INTAKE, CLASSIFIER, ROUTER, EVALUATE, FINISH = OWN_NODES = ("intake", "classifier", "router", "evaluate", "finish")
+
+
+@runtime_checkable
+class Learned(Protocol):
+    """A classifier that has learned from the intents' examples."""
+
+    def classify(self, text: str) -> Classification | None: ...
+
+    async def aclassify(self, text: str) -> Classification | None: ...
+
+    def shortfall(self) -> str | None: ...
+
+
+@dataclass(frozen=True, eq=False)
+class IntentConfig:
+    name: str
+    declared: Intent
+    description: str | None
+    schema: OutputSchema | None
+
+    @property
+    def keys(self) -> list[str]:
+        return [self.declared.stream_to] if self.declared.stream_to else self.schema.keys if self.schema else []
+
+    @cached_property
+    def required(self) -> set[str]:
+        return self.schema.required if self.schema else set(self.keys)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class SessionConfig:
+    version: str | None
+    iterate: bool
+    turn_keys: Sequence[str]
+    summarize: Summarize | None
+    migrate: Callable[[dict[str, Any], str | None], Any] | None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class SupervisorConfig:
+    name: str
+    intents: Mapping[str, IntentConfig]
+    route: Callable[[Context], Any] | None
+    router: Router | None
+    classifiers: Sequence[Any]
+    """Cheapest first."""
+    fallback: str | None
+    initial: Sequence[str] = ()
+    evaluate: Callable[[Context], Any] | None
+    goal: str | None
+    state_schema: StateSchema
+    output: type[BaseModel] | None
+    output_is_dict: bool
+    context_schema: type | None
+    reply_key: str
+    max_iterations: int
+    max_fan_out: int
+    finalize_artifacts: Callable[[Any, dict[str, Any]], Any] | None
+    history_window: HistoryWindow
+    on: Handlers
+    session: SessionConfig | None
+    """Set for an orchestrator."""
+    results_in_use: set[str] = field(default_factory=set)
+    """The intents whose results a callback or an agent has read, or whose loss has been warned of."""
+
+    @property
+    def iterates(self) -> bool:
+        return self.session is None or self.session.iterate
+
+    @property
+    def version(self) -> str | None:
+        return self.session.version if self.session else None
+
+    @cached_property
+    def output_keys(self) -> list[str]:
+        if self.output is not None:
+            return list(self.output.model_fields)
+        return list(dict.fromkeys(key for intent in self.intents.values() for key in intent.keys))
+
+    @cached_property
+    def signature(self) -> Signature:
+        keys = {name: describe(key.annotation) for name, key in self.state_schema.keys.items()}
+        return Signature(version=self.version, intents=sorted(self.intents), keys=keys)
+
+    def migration_from(self, saved: Signature) -> Migration:
+        migrate = self.session.migrate if self.session and saved["version"] != self.version else None
+        return Migration(self.name, self.state_schema, saved, self.signature, migrate)
+
+
+def config_of(unit: object) -> SupervisorConfig | None:
+    """The config of a unit that is itself a supervisor."""
+    config = getattr(unit, "_config", None)
+    return config if isinstance(config, SupervisorConfig) else None

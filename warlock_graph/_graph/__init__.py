@@ -1,0 +1,1 @@
+"""The LangGraph graph: its channels, nodes and edges. Start at `build.py`."""

@@ -1,0 +1,44 @@
+"""What hosts the graph. `execute` is one host; whoever invokes a compiled graph is the other, in `compiled_host.py`."""
+
+import asyncio
+from typing import Any, Protocol
+
+from langchain_core.runnables import RunnableConfig
+
+from warlock_graph._langgraph import RUN_CONTEXT
+from warlock_graph._runtime.drivers import Steps
+from warlock_graph._runtime.node_context import NodeContext
+from warlock_graph._runtime.run_context import RunContext
+from warlock_graph._state.records import ThreadPosition, Values
+from warlock_graph.errors import WarlockError
+
+
+class Host(Protocol):
+    """The defaults suit `execute`, which has the run in hand and does the rest around the graph."""
+
+    report_key: str | None = None
+
+    def metadata(self, description: str | None) -> dict[str, str] | None:
+        """For a node. LangGraph merges metadata many times a step, so a graph that nobody looks at goes without."""
+        return None
+
+    def enter(self, values: Values, config: RunnableConfig, loop: asyncio.AbstractEventLoop | None) -> RunContext:
+        """As a node starts: the run that it is part of."""
+        run: RunContext = config["configurable"][RUN_CONTEXT]
+        return run
+
+    def leave(self, run: RunContext, error: WarlockError | None) -> Steps[None]:
+        """As a node ends."""
+        yield from ()
+
+    def receive(self, node: NodeContext, writes: Values) -> ThreadPosition | None:
+        """In `intake`: put the input on the run, and say where it stands among the thread's messages."""
+        return None
+
+    def deliver(self, node: NodeContext, data: Any, writes: Values) -> Steps[None]:
+        """In `finish`: add what the caller is to get to the node's writes."""
+        yield from ()
+
+
+class ExecuteHost(Host):
+    """`execute`, `stream`, and a supervisor that runs another as an intent."""

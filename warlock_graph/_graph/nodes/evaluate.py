@@ -1,0 +1,113 @@
+"""The `evaluate` node: closes an iteration once all of its intents are done, and decides what follows."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from warlock_graph._config.config import EVALUATE
+from warlock_graph._config.targets import first_collision
+from warlock_graph._graph.nodes.decide import Decider, collision_error
+from warlock_graph._runtime.drivers import Steps
+from warlock_graph._runtime.node_context import NodeContext
+from warlock_graph._state.encoding import as_text, decode, encode, plain
+from warlock_graph._state.keys import Key, type_of
+from warlock_graph._state.records import OUTCOMES, IterationRecord, OutcomeRecord, Values, error_of
+from warlock_graph.errors import SCHEMA_FAILED, WarlockError, caused_by
+from warlock_graph.results import Verdict
+from warlock_graph.usage import joined
+
+
+def evaluate(decider: Decider, node: NodeContext) -> Steps[Values]:
+    before, iteration = node.run_state.state, node.iterations
+    outcomes = _close_iteration(node)
+    _raise_failures(node, outcomes)
+    with node.run.meter.charging(EVALUATE):
+        yield from _fold_shared_keys(node, outcomes)
+        yield from _finalize_artifacts(node, outcomes)
+        if len(outcomes) > 1 or node.run_state.state is not before:
+            _check_whole_state(node)
+        verdict = yield from _verdict(node)
+        node.emit("supervisor.iteration.completed", iteration=iteration, intents=list(outcomes))
+        yield from decider.after_iteration(node, verdict)
+    return {OUTCOMES: {}, **node.writes_since(before)}
+
+
+def _close_iteration(node: NodeContext) -> dict[str, OutcomeRecord]:
+    decision, arrived = node.record["decision"], node.values.get(OUTCOMES, {})
+    assert decision is not None
+    outcomes: dict[str, OutcomeRecord] = {name: arrived[name] for name in decision["next"] if name in arrived}
+    usage = joined(node.record["usage"], *(each["usage"] for each in outcomes.values()))
+    recorded: Any = {name: {**each, "usage": {}, "shared": {}} for name, each in outcomes.items()}
+    closed = IterationRecord(decision=decision, outcomes=recorded, verdict=None, ended=time.time())
+    node.update(iterations=[*node.record["iterations"], closed], usage=usage)
+    return outcomes
+
+
+def _raise_failures(node: NodeContext, outcomes: Mapping[str, OutcomeRecord]) -> None:
+    for name, outcome in outcomes.items():
+        if outcome["error"] and node.supervisor.intents[name].declared.on_error == "fail":
+            raise error_of(outcome["error"], node.run_state.causes.get((node.iterations - 1, name)))
+    if collision := first_collision(node.supervisor, {name: each["merged"] or () for name, each in outcomes.items()}):
+        raise collision_error(collision)
+
+
+def _fold_shared_keys(node: NodeContext, outcomes: Mapping[str, OutcomeRecord]) -> Steps[None]:
+    """Reducers run here rather than in a channel, so that they see decision order and may raise."""
+    for intent, outcome in outcomes.items():
+        schema = node.supervisor.intents[intent].schema
+        for name, update in decode(outcome["shared"]).items():
+            key, current = node.supervisor.state_schema.keys[name], node.run_state.state[name]
+            assert key.reducer is not None
+            if update is None:
+                continue
+            if current is not None:
+                typed = Key(name, [type_of(schema.model.model_fields[name])]).load(update) if schema else update
+                update = yield from node.callback(f"The reducer of {name!r}", key.reducer, key.load(current), typed)
+            _set(node, {name: update}, f"The reducer of {name!r} gave an invalid value")
+
+
+def _finalize_artifacts(node: NodeContext, outcomes: Mapping[str, OutcomeRecord]) -> Steps[None]:
+    finalize = node.supervisor.finalize_artifacts
+    for outcome in outcomes.values():
+        if finalize is not None and outcome["artifacts"] and not outcome["error"]:
+            _check_whole_state(node)
+            state, artifacts = node.context().state, decode(outcome["artifacts"])
+            patch = yield from node.callback("`finalize_artifacts`", finalize, state, artifacts)
+            _set(node, {} if patch is None else patch, "`finalize_artifacts` gave invalid keys")
+
+
+def _set(node: NodeContext, patch: Any, what: str) -> None:
+    try:
+        node.advance(state={**node.run_state.state, **node.supervisor.state_schema.check_patch(patch)})
+    except ValueError as error:
+        raise WarlockError(f"{what}: {error}", SCHEMA_FAILED) from error
+
+
+def _check_whole_state(node: NodeContext) -> None:
+    try:
+        if node.supervisor.state_schema.model is not None:
+            node.supervisor.state_schema.view(node.run_state.state)
+    except ValueError as error:
+        raise caused_by(error, "The merged state does not fit state_schema", SCHEMA_FAILED) from error
+
+
+def _verdict(node: NodeContext) -> Steps[Verdict]:
+    if node.supervisor.evaluate is None:
+        return Verdict()
+    iteration = node.iterations - 1
+    verdict = yield from node.callback("`evaluate`", node.supervisor.evaluate, node.context(iteration))
+    if verdict is None:
+        return Verdict()
+    if not isinstance(verdict, Verdict):
+        raise WarlockError(f"`evaluate` must return Verdict(satisfied=...) or None, not a {type(verdict).__name__}.")
+    verdict = replace(
+        verdict,
+        satisfied=None if verdict.satisfied is None else bool(verdict.satisfied),
+        feedback=None if verdict.feedback is None else as_text(verdict.feedback),
+    )
+    fields = plain(vars(verdict), lenient=True)
+    *earlier, closed = node.record["iterations"]
+    node.update(iterations=[*earlier, {**closed, "verdict": encode(fields)}])
+    node.emit("supervisor.evaluate.verdict", iteration=iteration, **fields)
+    return verdict

@@ -1,0 +1,65 @@
+"""The first node: starts a run from the last clean turn, whatever happened on the thread since."""
+
+import time
+from typing import Any
+from uuid import uuid4
+
+from warlock_graph._graph.host import Host
+from warlock_graph._graph.nodes.decide import Decider
+from warlock_graph._runtime.drivers import Steps
+from warlock_graph._runtime.node_context import NodeContext
+from warlock_graph._runtime.stored_state import last_clean_state, migrated
+from warlock_graph._state.encoding import encode, plain
+from warlock_graph._state.records import FORMAT, OUTCOMES, SESSION, TURN, SessionRecord, TurnRecord, Values, new_run
+from warlock_graph.errors import explain, invalid
+
+
+def intake(host: Host, decider: Decider, node: NodeContext) -> Steps[Values]:
+    supervisor, run = node.supervisor, node.run
+    writes: Values = {OUTCOMES: {}} if OUTCOMES in node.values else {}
+    position = host.receive(node, writes)
+    session: SessionRecord | None = node.values.get(SESSION) if supervisor.session else None
+    state, kept = yield from _starting_state(node, session)
+    turn = TurnRecord(
+        format=FORMAT,
+        id=run.turn_id or uuid4().hex,
+        session_id=run.session_id,
+        index=(session["turns"] if session else 0) if supervisor.session else None,
+        input=encode(plain(run.input)),
+        started=time.time(),
+        signature=supervisor.signature if supervisor.session else None,
+        kept=encode(kept),
+        thread=position,
+    )
+    node.advance(turn=turn, record=new_run(), state=_patched(node, state), causes={})
+    node.emit("supervisor.starting", name=supervisor.name, session_id=turn["session_id"], turn_index=turn["index"])
+    yield from decider.first(node)
+    return {**writes, TURN: turn, **node.writes_since(supervisor.state_schema.read(node.values))}
+
+
+def _starting_state(node: NodeContext, session: SessionRecord | None) -> Steps[tuple[dict[str, Any], dict[str, Any]]]:
+    """The state, and the stored keys that this definition does not know."""
+    supervisor, changes = node.supervisor, []
+    kept: dict[str, Any] = {}
+    state = initial = supervisor.state_schema.initial()
+    if supervisor.session and session:
+        migration = supervisor.migration_from(session["signature"])
+        state, kept = yield from migrated(migration, last_clean_state(supervisor.state_schema, node.values))
+        state |= {
+            name: initial[name] for name in (supervisor.reply_key, *supervisor.session.turn_keys) if name in state
+        }
+        migration.check(state)
+        changes = migration.changes()
+    if supervisor.session:
+        node.emit("orchestrator.drift.checked", changes=changes)
+    return state, kept
+
+
+def _patched(node: NodeContext, state: dict[str, Any]) -> dict[str, Any]:
+    patch, state_schema = node.run.patch or {}, node.supervisor.state_schema
+    try:
+        if patch and state_schema.model:
+            state_schema.view(state | patch)
+    except ValueError as error:
+        raise invalid(f"The state patch does not fit state_schema: {explain(error)}.") from error
+    return state | patch

@@ -1,0 +1,1 @@
+"""Calls to models and agents: prompts, history, answers and streaming."""

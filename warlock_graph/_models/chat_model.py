@@ -1,0 +1,156 @@
+"""Calls to chat models, and the reading of their untidy answers."""
+
+import inspect
+import json
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, cast
+
+from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableWithFallbacks
+from langchain_core.runnables.base import RunnableBindingBase
+from pydantic import BaseModel
+
+from warlock_graph._models.json_schemas import Schema, strict_form
+from warlock_graph._runtime.drivers import Steps, blocking, either
+from warlock_graph._state.messages import text_of
+from warlock_graph.declarations import Model
+from warlock_graph.errors import HINT
+
+_THINKING = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)
+_FENCE = re.compile(r"```(?:json)?\s*(?=\{)", re.IGNORECASE)
+_JSON = json.JSONDecoder(strict=False)
+_UNUSABLE_ERRORS = {  # By name, so that OpenAI's client need not be imported.
+    "LengthFinishReasonError": "was cut off before the JSON ended. Be brief.",
+    "ContentFilterFinishReasonError": "was stopped by the content filter.",
+    "OpenAIRefusalError": "was a refusal.",
+}
+
+
+class Unusable(ValueError):
+    """A model answered, but not with what was asked for. `problem` continues "the answer ..."."""
+
+    def __init__(self, problem: str) -> None:
+        super().__init__(f"the model's answer {problem}")
+        self.problem = problem
+
+
+class ChatModel:
+    """A declared model, made on first use so that declaring needs no key."""
+
+    def __init__(self, declared: Model, method: str | None = None) -> None:
+        self._declared = declared
+        self._method = method
+        self._model = None if isinstance(declared, str) else _rewrapped(declared, _reporting_usage)
+        self._structured: dict[str, Runnable[Any, Any]] = {}
+
+    def load(self) -> Runnable[Any, Any]:
+        if self._model is None:
+            from langchain.chat_models import init_chat_model
+
+            self._model = _reporting_usage(init_chat_model(str(self._declared)))
+        return self._model
+
+    def text(self, messages: Sequence[BaseMessage], config: RunnableConfig) -> Steps[str]:
+        model = self._model or (yield from blocking(self.load))
+        answer = yield from either(model.invoke, model.ainvoke, messages, config)
+        return answer_text(answer) if isinstance(answer, BaseMessage) else str(answer)
+
+    def json(self, messages: Sequence[BaseMessage], schema: Schema, config: RunnableConfig) -> Steps[dict[str, Any]]:
+        """One call for an object. It is parsed here: LangChain's parsers lose the answer or accept half of one."""
+        key = json.dumps(schema)
+        if key not in self._structured:
+            self._structured[key] = yield from blocking(self._bind, schema)
+        if self._method == "json_mode":  # The only method that does not send the schema.
+            messages = [SystemMessage(f"Answer with JSON that fits this schema: {key}"), *messages]
+        model = self._structured[key]
+        try:
+            answer = yield from either(model.invoke, model.ainvoke, messages, config)
+        except Exception as error:
+            raise_if_unusable(error)
+            suggest_method(error)
+            raise
+        return object_in(answer["raw"], answer["parsed"])
+
+    def _bind(self, schema: Schema) -> Runnable[Any, Any]:
+        def structured(model: Any, settings: dict[str, Any]) -> Any:
+            options: dict[str, Any] = {"method": self._method} if self._method else {}
+            if "strict" not in inspect.signature(model.with_structured_output).parameters:
+                own = {name: value for name, value in settings.items() if name in vars(model)}
+                model = model.model_copy(update=own) if own else model
+                return model.with_structured_output(schema, include_raw=True, **options)
+            strict = strict_form(schema) if self._method in (None, "json_schema") else None
+            options |= {"strict": True} if strict else {}
+            return model.with_structured_output(strict or schema, include_raw=True, **settings | options)
+
+        return _rewrapped(self.load(), structured, {})
+
+
+def answer_text(message: BaseMessage) -> str:
+    return text_of(message) or str(message.additional_kwargs.get("refusal") or "")
+
+
+def suggest_method(error: Exception) -> None:
+    if getattr(error, "status_code", None) in (400, 422) and re.search("json_schema|response_format", str(error)):
+        error.add_note(
+            f'{HINT}If this server has no json_schema output, pass method="function_calling" or "json_mode".'
+        )
+
+
+def raise_if_unusable(error: Exception) -> None:
+    """Some clients raise on an answer that asking again may mend."""
+    for kind in type(error).mro():
+        if kind.__name__ in _UNUSABLE_ERRORS:
+            raise Unusable(_UNUSABLE_ERRORS[kind.__name__]) from error
+
+
+def _rewrapped(model: Any, change: Callable[..., Any], settings: dict[str, Any] | None = None) -> Runnable[Any, Any]:
+    """Change the chat models inside fallbacks, retries and bindings, and keep those around them.
+
+    With `settings`, what `bind` set is handed to `change` instead: a structured call would not pass it on.
+    """
+    changes: dict[str, Any]
+    if isinstance(model, RunnableWithFallbacks):
+        first, *rest = (_rewrapped(each, change, settings) for each in model.runnables)
+        changes = {"runnable": first, "fallbacks": rest}
+    elif isinstance(model, RunnableBindingBase) and settings is not None:
+        changes = {"bound": _rewrapped(model.bound, change, {**model.kwargs, **settings}), "kwargs": {}}
+    elif isinstance(model, RunnableBindingBase):
+        changes = {"bound": _rewrapped(model.bound, change)}
+    else:
+        return cast(Runnable[Any, Any], change(model) if settings is None else change(model, settings))
+    return cast(Runnable[Any, Any], model.model_copy(update=changes))
+
+
+def _reporting_usage(model: Any) -> Any:
+    """Away from OpenAI's own endpoint, ChatOpenAI counts a streamed call's tokens only if asked to."""
+    unset = isinstance(model, BaseModel) and vars(model).get("stream_usage", False) is None
+    return model.model_copy(update={"stream_usage": True}) if unset else model
+
+
+def object_in(raw: AIMessage, parsed: Any = None) -> dict[str, Any]:
+    if raw.additional_kwargs.get("refusal"):
+        raise Unusable("was a refusal.")
+    if raw.response_metadata.get("finish_reason") == "length":
+        raise Unusable(_UNUSABLE_ERRORS["LengthFinishReasonError"])
+    if raw.tool_calls:
+        return raw.tool_calls[0]["args"]
+    text = text_of(raw) or next((each["args"] or "" for each in raw.invalid_tool_calls), "")
+    if not text and isinstance(parsed, dict):
+        return parsed
+    return parse_object(text)
+
+
+def parse_object(text: str) -> dict[str, Any]:
+    """The JSON object in a text, which may be fenced or follow a `<think>` block."""
+    text = _THINKING.sub("", text).strip()
+    if not text:
+        raise Unusable("was empty.")
+    fence = None if text.startswith("{") else _FENCE.search(text)
+    try:
+        parsed = _JSON.raw_decode(text, fence.end())[0] if fence else _JSON.decode(text)
+    except (ValueError, RecursionError):
+        raise Unusable("was not complete, valid JSON.") from None
+    if not isinstance(parsed, dict):
+        raise Unusable("was not a JSON object.")
+    return parsed

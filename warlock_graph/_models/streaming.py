@@ -1,0 +1,55 @@
+"""Forwards the tokens of a `stream_to` intent, whichever model call inside it makes them."""
+
+from collections.abc import Callable
+from typing import Any
+from uuid import UUID
+
+from langchain_core.messages import BaseMessage
+from langchain_core.outputs import LLMResult
+from langgraph.constants import TAG_NOSTREAM
+
+from warlock_graph._langgraph import StreamingHandler, is_inside_tool
+from warlock_graph._state.messages import text_of
+
+
+class TokenForwarder(StreamingHandler):
+    run_inline = True
+    ignore_chain = True
+
+    def __init__(self, forward: Callable[[str], None]) -> None:
+        self._forward: Callable[[str], None] | None = forward
+        self._calls: set[UUID] = set()
+        self._streamed = False
+        self._last: BaseMessage | None = None
+
+    def on_chat_model_start(
+        self,
+        serialized: Any,
+        messages: Any,
+        *,
+        run_id: UUID,
+        tags: list[str] | None = None,
+        metadata: dict[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if TAG_NOSTREAM not in (tags or ()) and not is_inside_tool(metadata or {}):
+            self._calls.add(run_id)
+
+    def on_llm_new_token(self, token: Any, *, run_id: UUID, chunk: Any = None, **kwargs: Any) -> None:
+        delta = text_of(chunk.message) if hasattr(chunk, "message") else token
+        if self._forward and run_id in self._calls and isinstance(delta, str) and delta:
+            self._streamed = True
+            self._forward(delta)
+
+    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
+        if run_id in self._calls and response.generations and response.generations[0]:
+            self._last = getattr(response.generations[0][0], "message", None)
+
+    def finish(self, text: str) -> str | None:
+        """Forward a text that came whole, as from a cache. Gives the id of the message that carried it, if any did."""
+        if self._forward and text and not self._streamed:
+            self._forward(text)
+        return self._last.id if self._last is not None and text_of(self._last) == text else None
+
+    def close(self) -> None:
+        self._forward = None

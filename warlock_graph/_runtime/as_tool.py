@@ -1,0 +1,58 @@
+"""A supervisor or an orchestrator as a LangChain tool."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from langchain_core.runnables import RunnableConfig, ensure_config
+from langgraph.constants import TAG_NOSTREAM
+from langgraph.runtime import get_runtime
+
+from warlock_graph._config.config import SupervisorConfig
+from warlock_graph._runtime.drivers import Steps, adrive, drive
+from warlock_graph._state.encoding import as_text
+from warlock_graph.results import Result, TurnResult
+
+if TYPE_CHECKING:
+    from langchain_core.tools import BaseTool
+
+Ask = Callable[[str, RunnableConfig], Steps[Result]]
+
+
+def make_tool(supervisor: SupervisorConfig, ask: Ask, name: str | None, description: str | None) -> BaseTool:
+    from langchain_core.tools import StructuredTool
+    from pydantic import Field, create_model
+
+    def run(message: str, config: RunnableConfig) -> str:
+        return _answer(drive(ask(message, config)))
+
+    async def arun(message: str, config: RunnableConfig) -> str:
+        return _answer(await adrive(ask(message, config)))
+
+    topics = "; ".join(intent.description or name for name, intent in supervisor.intents.items())
+    return StructuredTool(
+        name=name or re.sub(r"[^A-Za-z0-9_-]", "_", supervisor.name)[:64],
+        description=description or supervisor.goal or f"Send a message to {supervisor.name}, which handles: {topics}",
+        args_schema=create_model("Message", message=(str, Field(description="The request, in full."))),
+        func=run,
+        coroutine=arun,
+    )
+
+
+def tool_options() -> dict[str, Any]:
+    """For the run behind a tool call: the calling graph's `context`, and no tokens in its stream of messages."""
+    config: RunnableConfig = {"tags": [*ensure_config()["tags"], TAG_NOSTREAM]}
+    try:
+        return {"config": config, "context": get_runtime().context}
+    except (RuntimeError, KeyError, AttributeError):
+        return {"config": config}
+
+
+def _answer(result: Result) -> str:
+    result.raise_for_error()
+    if isinstance(result, TurnResult) and result.interrupts:
+        return f"Not done yet: a person must first answer {as_text([each.value for each in result.interrupts])}."
+    data = vars(result.data) if hasattr(result.data, "__dict__") else result.data
+    return as_text(result.reply or data)

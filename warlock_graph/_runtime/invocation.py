@@ -1,0 +1,84 @@
+"""Invokes a supervisor's graph for a run, and closes the run with its last events."""
+
+from dataclasses import replace
+from typing import Any
+
+from langchain_core.runnables import Runnable
+from langgraph.errors import GraphBubbleUp
+from langgraph.types import GraphOutput
+
+from warlock_graph._langgraph import RUN_CONTEXT
+from warlock_graph._runtime.deadline import Expired
+from warlock_graph._runtime.drivers import Steps, either
+from warlock_graph._runtime.node_context import CallbackFailed
+from warlock_graph._runtime.run_context import RunContext
+from warlock_graph._runtime.run_state import RunState
+from warlock_graph._state.encoding import encode, plain
+from warlock_graph._state.records import RUN, TURN, Values, error_of, failure_of
+from warlock_graph.errors import CANCELLED, WarlockError, caused_by
+from warlock_graph.events import COMPLETED
+from warlock_graph.results import Result
+
+_STEPS_PER_ITERATION = 3  # Router, intents, evaluate.
+_LANGGRAPH_RECURSION_LIMIT = 10_007  # Nested graphs inherit the limit, so it is never set below the default.
+
+
+def graph_input(run: RunContext) -> Values:
+    return {"input": encode(plain(run.input))}
+
+
+def invoke(
+    graph: Runnable[Any, Any], run: RunContext, given: Any, thread_id: str | None = None, **options: Any
+) -> Steps[GraphOutput[Values]]:
+    supervisor, config = run.supervisor, run.config or {}
+    thread = {} if thread_id is None else {"thread_id": thread_id}
+    limit = max(_LANGGRAPH_RECURSION_LIMIT, _STEPS_PER_ITERATION * (supervisor.max_iterations + 3))
+    config = {
+        **config,
+        "configurable": {**config.get("configurable", {}), **thread, RUN_CONTEXT: run},
+        "recursion_limit": max(limit, config.get("recursion_limit", 0)),
+    }
+    options = {"output_keys": [TURN], "version": "v2", **options}  # The rest is read from `run.run_state`.
+    output: GraphOutput[Values] = yield from either(
+        graph.invoke, graph.ainvoke, given, config, context=run.context, **options
+    )
+    return output
+
+
+def run_nested(graph: Runnable[Any, Any], run: RunContext) -> Steps[Result]:
+    """Run a supervisor as a subgraph of the calling node. Its failure is raised."""
+    try:
+        keys = [TURN, RUN, *(key.channel for key in run.supervisor.state_schema.keys.values())]
+        output = yield from invoke(graph, run, graph_input(run), output_keys=keys)
+        run.run_state = run.run_state or RunState.of(run.supervisor, output.value)  # It had finished before a crash.
+        result = result_of(run)
+    except GraphBubbleUp:
+        raise
+    except Exception as error:
+        result = result_of(run, error)
+    yield from emit_result(run, result)
+    result.raise_for_error()
+    return result
+
+
+def as_warlock_error(error: Exception) -> WarlockError:
+    if isinstance(error, Expired):
+        return WarlockError(f"The run {error}.", CANCELLED)
+    if isinstance(error, CallbackFailed):  # Raised on by a caller's intent, it is no callback of that run's.
+        return error_of(failure_of(error), error.__cause__)
+    return error if isinstance(error, WarlockError) else caused_by(error, "The run failed")
+
+
+def result_of(run: RunContext, error: Exception | None = None, status: str | None = None) -> Result:
+    run_state = run.run_state or RunState.unstarted(run.supervisor)
+    result = run_state.result(None if error is None else as_warlock_error(error), run.meter.counts, status)
+    return result if run.run_state else replace(result, input=run.input)
+
+
+def emit_result(run: RunContext, result: Result) -> Steps[None]:
+    """Emit the closing events. Work that was abandoned can add none after them."""
+    events = run.events.take_over()
+    if result.error is not None:
+        events.emit("supervisor.error", code=result.error.code, message=str(result.error))
+    events.emit(COMPLETED, result=result)
+    yield from events.settle()

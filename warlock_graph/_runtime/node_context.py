@@ -1,0 +1,85 @@
+"""What a node works with: the caller's side of the run, and the run so far."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.errors import GraphBubbleUp
+
+from warlock_graph._config.config import SupervisorConfig
+from warlock_graph._runtime.drivers import Steps, call
+from warlock_graph._runtime.run_context import RunContext
+from warlock_graph._runtime.run_state import RunState
+from warlock_graph._state.encoding import encode
+from warlock_graph._state.records import RUN, RunRecord, Values
+from warlock_graph.context import Context
+from warlock_graph.errors import SUPERVISOR_FAILED, WarlockError, explain
+from warlock_graph.usage import joined
+
+
+class CallbackFailed(WarlockError):
+    """One of the user's callbacks raised."""
+
+
+@dataclass(eq=False)
+class NodeContext:
+    """One node's view of the run."""
+
+    run: RunContext
+    run_state: RunState
+    values: Values
+    config: RunnableConfig
+
+    @property
+    def supervisor(self) -> SupervisorConfig:
+        return self.run.supervisor
+
+    @property
+    def record(self) -> RunRecord:
+        return self.run_state.record
+
+    @property
+    def iterations(self) -> int:
+        return len(self.record["iterations"])
+
+    def advance(self, **changes: Any) -> None:
+        self.run.run_state = self.run_state = RunState(**vars(self.run_state) | changes)
+
+    def update(self, **changes: Any) -> None:
+        """Change fields of the run's record."""
+        self.advance(record=self.record | changes)
+
+    def writes_since(self, before: Mapping[str, Any]) -> Values:
+        """The run's record, and the keys whose values are no longer those of `before`."""
+        self.update(usage=joined(self.record["usage"], self.run.meter.counts))
+        keys, state = self.supervisor.state_schema.keys, self.run_state.state
+        return {
+            RUN: self.record,
+            **{keys[name].channel: encode(state[name]) for name in state if state[name] is not before[name]},
+        }
+
+    def context(self, iteration: int | None = None, intent: str | None = None) -> Context:
+        iteration = self.iterations if iteration is None else iteration
+        return Context(self.run_state, self.run.history, self.run.context, iteration, intent)
+
+    def named(self, role: str, config: RunnableConfig | None = None) -> RunnableConfig:
+        """A config for a run that traces show as `supervisor.role`."""
+        # Not the role alone: LangGraph takes a run with a node's name for that node, and streams what it returns.
+        return {**(config or self.config), "run_name": f"{self.supervisor.name}.{role}"}
+
+    def emit(self, kind: str, **data: Any) -> None:
+        self.run.events.emit(kind, **data)
+
+    def callback(self, what: str, function: Callable[..., Any], *args: Any) -> Steps[Any]:
+        return (yield from blame(what, call(function, *args)))
+
+
+def blame(what: str, steps: Steps[Any]) -> Steps[Any]:
+    """Run steps that can fail outside this library, and say whose failure it was."""
+    try:
+        return (yield from steps)
+    except (GraphBubbleUp, CallbackFailed):
+        raise
+    except Exception as error:
+        raise CallbackFailed(f"{what} raised {explain(error)}", SUPERVISOR_FAILED) from error

@@ -1,0 +1,154 @@
+"""A run at one moment, and the reports and results that are read from it."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from warlock_graph import errors
+from warlock_graph._config.config import SupervisorConfig
+from warlock_graph._state.encoding import decode, plain
+from warlock_graph._state.records import (
+    CAUSES,
+    RUN,
+    TURN,
+    OutcomeRecord,
+    RunRecord,
+    TurnRecord,
+    Values,
+    error_of,
+    new_run,
+    path_of,
+)
+from warlock_graph.results import Classification, Decision, IntentResult, Report, Result, Snapshot, Verdict
+from warlock_graph.usage import Counts, usage_of
+
+_STATUS_BY_CODE = {
+    errors.CANCELLED: "cancelled",
+    errors.MAX_ITERATIONS: "max-iterations",
+    errors.INVALID_INPUT: "rejected",
+    errors.DRIFT: "rejected",
+    errors.SESSION_BUSY: "rejected",
+    errors.SESSION_PAUSED: "rejected",
+}
+
+
+@dataclass
+class RunState:
+    """Never changed once made, so that a `Context` keeps seeing its own moment."""
+
+    supervisor: SupervisorConfig
+    turn: TurnRecord
+    record: RunRecord
+    state: Mapping[str, Any]
+    causes: Mapping[tuple[int, str], BaseException] = field(default_factory=dict)
+    """The exceptions behind failed intents, by iteration and name. They last only as long as the process."""
+
+    @classmethod
+    def of(cls, supervisor: SupervisorConfig, values: Values) -> "RunState":
+        return cls(supervisor, values[TURN], values[RUN], supervisor.state_schema.read(values), values.get(CAUSES, {}))
+
+    @classmethod
+    def unstarted(cls, supervisor: SupervisorConfig) -> "RunState":
+        turn = TurnRecord(
+            format=0, id="", session_id=None, index=None, input=None, started=time.time(),
+            signature=None, kept={}, thread=None,
+        )  # fmt: skip
+        return cls(supervisor, turn, new_run(), {})
+
+    def classification(self) -> Classification | None:
+        stored = self.record["classification"]
+        return stored and Classification(**decode(stored))
+
+    def results(self, iteration: int) -> dict[str, IntentResult]:
+        return {
+            name: IntentResult(
+                output=decode(outcome["output"]),
+                error=outcome["error"] and error_of(outcome["error"], self.causes.get((iteration, name))),
+                artifacts=decode(outcome["artifacts"]),
+                seconds=outcome["seconds"],
+            )
+            for name, outcome in self.record["iterations"][iteration]["outcomes"].items()
+        }
+
+    def snapshots(self) -> list[Snapshot]:
+        snapshots = []
+        for index, each in enumerate(self.record["iterations"]):
+            decided = each["decision"]
+            decision = Decision(source=decided["source"], next=decided["next"], reasoning=decode(decided["reasoning"]))
+            snapshot = Snapshot(
+                iteration=index,
+                decision=decision,
+                results=self.results(index),
+                verdict=each["verdict"] and Verdict(**decode(each["verdict"])),
+                started_at=datetime.fromtimestamp(decided["at"], UTC),
+                seconds=each["ended"] - decided["at"],
+            )
+            snapshots.append(snapshot)
+        return snapshots
+
+    def reply(self) -> str | None:
+        stated = self.state.get(self.supervisor.reply_key)
+        stated = stated if isinstance(stated, str) else None
+        latest = self.record["iterations"][-1]["outcomes"] if self.record["iterations"] else {}
+        return stated or "\n\n".join(filter(None, map(unmerged_text, latest.values()))) or stated
+
+    def data(self) -> Any:
+        """The state validated by `output`. Raises ValueError if it does not fit."""
+        output = self.supervisor.output
+        if output is None:
+            return self.supervisor.state_schema.view(self.state)
+        given = {
+            name: plain(self.state.get(name))
+            for name, declared in output.model_fields.items()
+            if self.state.get(name) is not None or declared.is_required()
+        }
+        data = output.model_validate(given, strict=False, by_name=True, by_alias=False)
+        return {name: getattr(data, name) for name in given} if self.supervisor.output_is_dict else data
+
+    def report(self, status: str) -> Report:
+        ending = self.record["decision"] if status in ("completed", "awaiting-input") else None
+        return Report(
+            status=status,
+            terminated_by=ending["source"] if ending else None,
+            iterations=len(self.record["iterations"]),
+            path=path_of(self.record),
+            snapshots=self.snapshots(),
+            classification=self.classification(),
+            seconds=(self.record["ended"] or time.time()) - self.turn["started"],
+        )
+
+    @property
+    def clean_status(self) -> str:
+        return "awaiting-input" if self.supervisor.session else "completed"
+
+    def result(
+        self, error: errors.WarlockError | None = None, usage: Counts | None = None, status: str | None = None
+    ) -> Result:
+        status = status or (_STATUS_BY_CODE.get(error.code, "failed") if error else self.clean_status)
+        return Result(
+            input=decode(self.turn["input"]),
+            data=self._data_if_readable() if status == self.clean_status else None,
+            reply=self.reply(),
+            state=self.supervisor.state_schema.best_view(self.state),
+            error=error,
+            usage=usage_of(self.record["usage"] if usage is None else usage),
+            report=self.report(status),
+        )
+
+    def _data_if_readable(self) -> Any:
+        try:
+            return self.data()
+        except Exception:  # It validated when the run finished, so this is an old turn under a newer definition.
+            return self.supervisor.state_schema.best_view(self.state)
+
+
+def unmerged_answer(outcome: OutcomeRecord) -> Any:
+    """What an intent with no output schema gave."""
+    return decode(outcome["text"] or outcome["output"]) if outcome["merged"] is None else None
+
+
+def unmerged_text(outcome: OutcomeRecord) -> str | None:
+    answer = unmerged_answer(outcome)
+    return answer if isinstance(answer, str) else None

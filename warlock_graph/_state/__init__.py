@@ -1,0 +1,1 @@
+"""State keys and their types, output schemas, the stored encoding and records, and migration."""

@@ -1,0 +1,50 @@
+"""Messages as apps send them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages
+
+from warlock_graph._state.encoding import jsonable
+from warlock_graph._state.records import digest
+from warlock_graph.errors import invalid
+
+MAX_HISTORY = 10_000
+
+
+def to_messages(history: Any) -> list[BaseMessage]:
+    """Messages, role/content dicts or pairs, as messages."""
+    expected = "Pass a list of LangChain messages, {'role': ..., 'content': ...} dicts or (role, content) pairs."
+    if history is None:
+        return []
+    if isinstance(history, str | bytes | Mapping | BaseMessage) or not isinstance(history, Iterable):
+        raise invalid(f"`history` is a {type(history).__name__}. {expected}")
+    entries = list(islice(history, MAX_HISTORY + 1))
+    if len(entries) > MAX_HISTORY:
+        raise invalid(f"`history` has over {MAX_HISTORY:,} messages. Send the latest, or compact it.")
+    messages: list[BaseMessage] = []
+    for index, entry in enumerate(entries):
+        try:
+            messages += convert_to_messages([entry])
+        except Exception as error:
+            raise invalid(f"`history[{index}]` is not a message. {expected}") from error
+    return messages
+
+
+def text_of(message: BaseMessage) -> str:
+    return str.__str__(message.text)
+
+
+def attachments_of(message: BaseMessage) -> list[Any]:
+    """The images, files and other blocks that are not text."""
+    blocks = [] if isinstance(message.content, str) else message.content
+    return [block for block in blocks if isinstance(block, dict) and block.get("type") != "text"]
+
+
+def call_ids(message: BaseMessage) -> list[str | None]:
+    return [each["id"] for each in message.tool_calls] if isinstance(message, AIMessage) else []
+
+
+def fingerprint(messages: Sequence[BaseMessage]) -> str:
+    return digest([[each.type, jsonable(each.content), jsonable(getattr(each, "tool_calls", []))] for each in messages])

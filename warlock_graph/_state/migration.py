@@ -1,0 +1,52 @@
+"""Brings stored state into the present definition, or says why it cannot be."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from warlock_graph._state.keys import StateSchema
+from warlock_graph._state.records import Signature
+from warlock_graph.errors import DRIFT, WarlockError, explain
+
+
+@dataclass(frozen=True)
+class Migration:
+    """From the definition that `saved` a session to the one that opens it `now`."""
+
+    name: str
+    state_schema: StateSchema
+    saved: Signature
+    now: Signature
+    migrate: Callable[[dict[str, Any], str | None], Any] | None
+    """The user's function, if there is one and the version differs."""
+
+    def check(self, state: Mapping[str, Any]) -> None:
+        try:
+            self.state_schema.view(state)
+        except Exception as error:
+            raise self.error(f"a stored value no longer validates ({explain(error)})") from error
+
+    def error(self, problem: str) -> WarlockError:
+        changed = "; ".join(self.changes()) or "no intent, key or type"
+        return WarlockError(
+            f"This session does not fit the present definition of {self.name!r}: {problem}. Changed: {changed}. "
+            "Set a new version= and a migrate= that converts the state, or abandon() the turn or delete() the session.",
+            DRIFT,
+        )
+
+    def changes(self) -> list[str]:
+        saved, now = self.saved, self.now
+        if now == saved:
+            return []
+        found = []
+        if saved["version"] != now["version"]:
+            found.append(f"version {saved['version']!r} is now {now['version']!r}")
+        found += [f"intent {name!r} was removed" for name in saved["intents"] if name not in now["intents"]]
+        found += [f"intent {name!r} was added" for name in now["intents"] if name not in saved["intents"]]
+        found += [f"key {name!r} was added" for name in now["keys"] if name not in saved["keys"]]
+        for name, was in saved["keys"].items():
+            if name not in now["keys"]:
+                found.append(f"key {name!r} was removed")
+            elif now["keys"][name] != was:
+                found.append(f"key {name!r} was {was} and is now {now['keys'][name]}")
+        return found

@@ -1,1 +1,0 @@
-"""The channels and nodes, and the compiler that wires them."""

@@ -1,1 +1,0 @@
-"""What users declare, validated into a frozen plan."""

@@ -1,1 +1,0 @@
-"""The work inside nodes: model calls, prompts, units and decisions."""
