@@ -25,6 +25,46 @@ from warlock_graph import ConfigError  # noqa: E402
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+# What the default tier leaves to --full: these values of two fixtures, and the tests that wait on other processes.
+FULL_ONLY = {"run": ("aexecute", "stream"), "store": ("PostgresSaver-sync", "AsyncPostgresSaver-async")}
+SLOW = (
+    "tests/faults/",
+    "tests/cli/test_process.py",
+    "tests/dropin/test_langgraph_dev.py",
+    "tests/dropin/test_sse_example.py",
+    "tests/project/test_refund_example.py",
+    "tests/project/test_resources.py",
+    "tests/project/test_support_example.py",
+)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="run every call form, every store and the slow tests")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: runs only with --full, or when its file or folder is named")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--full"):
+        return
+    paths_are_named = config.args_source is pytest.Config.ArgsSource.ARGS
+    left_out = {item for item in items if is_extra_variant(item) or (is_slow(item) and not paths_are_named)}
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
+
+
+def is_slow(item):
+    return item.nodeid.startswith(SLOW) or item.get_closest_marker("slow") is not None
+
+
+def is_extra_variant(item):
+    """A test that lists its own call forms or stores keeps them all."""
+    values = item.callspec.params if hasattr(item, "callspec") else {}
+    listed = [mark.args[0] for mark in item.iter_markers("parametrize")]
+    return any(name not in listed and values.get(name) in extra for name, extra in FULL_ONLY.items())
+
 
 @pytest.fixture(params=RUNNERS)
 def run(request):
