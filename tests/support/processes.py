@@ -1,13 +1,14 @@
 """Examples and servers as real processes, on loopback."""
 
 import os
-import signal
 import socket
 import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import psutil
 
 from benchmarks.throwaway_postgres import free_port
 
@@ -39,13 +40,20 @@ def serving(arguments, folder, **extra):
     port, log = free_port(), folder / "server.log"
     command = [sys.executable, "-m", *arguments, "--port", str(port)]
     with log.open("w") as output:
-        process = subprocess.Popen(
-            command, cwd=folder, env=environment(**extra), stdout=output, stderr=output, start_new_session=True
-        )
+        process = subprocess.Popen(command, cwd=folder, env=environment(**extra), stdout=output, stderr=output)
     try:
         wait_until(lambda: is_listening(port), process, log)
         yield f"http://127.0.0.1:{port}", log
     finally:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+        kill(process)
+
+
+def kill(process):
+    """Kills a process that a test started, and the processes that it started, each by its id."""
+    if process.poll() is None:  # Until it is reaped, its id cannot pass to another process.
+        children = psutil.Process(process.pid).children(recursive=True)
+        process.kill()
+        for child in children:
+            with suppress(psutil.NoSuchProcess):
+                child.kill()  # psutil refuses an id that has been reused.
+    process.wait()
