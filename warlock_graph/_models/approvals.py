@@ -1,0 +1,74 @@
+"""Answers to "may this tool run?", as `Agent(confirm=)` and LangChain's `HumanInTheLoopMiddleware` ask it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from warlock_graph.errors import invalid
+
+_DECISIONS = ("approve", "edit", "reject", "respond")
+_ANSWERS = 'True to approve, False or a reason to decline, or {"args": {...}} to approve an edited call'
+
+
+def fitted_answer(question: Any, answer: Any) -> Any:
+    """The value to resume a question with. Raises INVALID_INPUT if it asks for approval and `answer` does not fit."""
+    if not isinstance(question, Mapping):
+        return answer
+    if question.keys() == {"tool", "args"}:
+        if not is_simple(answer):
+            raise invalid(f"That is no answer to whether {question['tool']!r} may run. Give {_ANSWERS}.")
+        return answer
+    if question.keys() == {"action_requests", "review_configs"}:
+        return {"decisions": _decisions(question["review_configs"], answer)}
+    if question.get("type") == "tool_approval" and question.keys() >= {"name", "tool_call_id"}:
+        return _decision(question["name"], _DECISIONS, answer)
+    return answer
+
+
+def is_simple(answer: Any) -> bool:
+    if isinstance(answer, Mapping):
+        return answer.keys() == {"args"} and isinstance(answer["args"], Mapping)
+    return isinstance(answer, bool | str)
+
+
+def _decisions(calls: Sequence[Mapping[str, Any]], answer: Any) -> list[Mapping[str, Any]]:
+    """The middleware asks about all of a step's calls at once. A yes or a no goes for each of them."""
+    answers = answer["decisions"] if isinstance(answer, Mapping) and "decisions" in answer else answer
+    if not isinstance(answers, list | tuple):
+        answers = [answers] * (len(calls) if isinstance(answers, bool | str) else 1)
+    if len(answers) != len(calls):
+        raise invalid(
+            f"The question is about {len(calls)} tool call(s), and this answers {len(answers)}. "
+            "Give True, False or a reason for all of them, or a list with one answer for each."
+        )
+    return [
+        _decision(call["action_name"], call["allowed_decisions"], each)
+        for call, each in zip(calls, answers, strict=True)
+    ]
+
+
+def _decision(tool: str, allowed: Sequence[str], answer: Any) -> Mapping[str, Any]:
+    decision = _as_decision(tool, answer) if is_simple(answer) else answer
+    if not _is_decision(decision):
+        raise invalid(
+            f"That is no answer to whether {tool!r} may run. Give {_ANSWERS}, or one of the middleware's own decisions."
+        )
+    if decision["type"] not in allowed:
+        raise invalid(f"A call of {tool!r} cannot be answered with {decision['type']!r}. It allows {list(allowed)}.")
+    return dict(decision)
+
+
+def _as_decision(tool: str, answer: Any) -> dict[str, Any]:
+    if isinstance(answer, bool):
+        return {"type": "approve" if answer else "reject"}
+    if isinstance(answer, str):
+        return {"type": "reject", "message": answer}
+    return {"type": "edit", "edited_action": {"name": tool, "args": answer["args"]}}
+
+
+def _is_decision(value: Any) -> bool:
+    match value:
+        case {"type": "approve" | "reject"} | {"type": "respond", "message": str() | list()}:
+            return True
+        case {"type": "edit", "edited_action": {"name": str(), "args": {}}}:
+            return True
+    return False
