@@ -90,24 +90,16 @@ class BaseSupervisor(Generic[StateT, OutputT, ContextT]):
         return compile_graph(self._config, CompiledHost(self._config, report_key), checkpointer=checkpointer, **kwargs)
 
     def score(
-        self,
-        cases: Iterable[Sequence[Any]],
-        *,
-        context: ContextT | None = None,
-        config: RunnableConfig | None = None,
+        self, cases: Iterable[Sequence[Any]], *, context: ContextT | None = None, config: RunnableConfig | None = None,
         on_case: Callable[[ScoredCase], object] | None = None,
-    ) -> Score:
+    ) -> Score:  # fmt: skip
         """Judge the first decision on `(text, intent or None)` pairs. No intent runs, and no session is touched."""
         return copy_context().run(drive, score(self._config, cases, context, config, on_case))
 
     async def ascore(
-        self,
-        cases: Iterable[Sequence[Any]],
-        *,
-        context: ContextT | None = None,
-        config: RunnableConfig | None = None,
+        self, cases: Iterable[Sequence[Any]], *, context: ContextT | None = None, config: RunnableConfig | None = None,
         on_case: Callable[[ScoredCase], object] | None = None,
-    ) -> Score:
+    ) -> Score:  # fmt: skip
         # A task of its own, so that the caller's context variables stay as they are.
         return await asyncio.create_task(adrive(score(self._config, cases, context, config, on_case)))
 

@@ -25,10 +25,11 @@ from warlock_graph._runtime.run_context import RunContext
 from warlock_graph._runtime.run_state import RunState
 from warlock_graph._sessions.admission import CallKind
 from warlock_graph._sessions.drain import drain
+from warlock_graph._sessions.latest_checkpoint import STATUSES
 from warlock_graph._sessions.local_stores import MemoryStore, PlainStore
 from warlock_graph._sessions.session import Session, SessionSettings
 from warlock_graph._sessions.session_call import SessionCall
-from warlock_graph._sessions.store import STATUSES, SessionStore, guarded, thread_of
+from warlock_graph._sessions.store import SessionStore, guarded, thread_of
 from warlock_graph._state.messages import to_messages
 from warlock_graph.context import Context, ContextT
 from warlock_graph.declarations import HistoryWindow, Router, Summarize
@@ -88,7 +89,8 @@ class Orchestrator(BaseSupervisor[StateT, OutputT, ContextT]):
             context_schema=context_schema, reply_key=reply_key, input_keys=input_keys, max_iterations=max_iterations,
             max_fan_out=max_fan_out, finalize_artifacts=finalize_artifacts, history_window=history_window, on=on,
         )  # fmt: skip
-        store = _store_for(checkpointer)
+        store = MemoryStore() if checkpointer is None else checkpointer
+        store = store if isinstance(store, SessionStore) else PlainStore(store)
         keep = None if keep_snapshots == "all" or not store.prunes else keep_snapshots
         self._settings = SessionSettings(self._config, store, keep, lock_timeout)
         self._compactor = compactor_for(self._config)
@@ -208,21 +210,22 @@ class Orchestrator(BaseSupervisor[StateT, OutputT, ContextT]):
     def _session(self, session_id: str) -> Session:
         return Session(self._settings, check_id(session_id, "session_id"))
 
+    def _call(self, session_id: str, *asked: Any) -> SessionCall:
+        return SessionCall(Session(self._settings, session_id), self._graph, self._compactor, *asked)
+
     def _turn(
         self, session_id: str, turn_id: str | None, input: Any, history: Any, context: Any, state: Any, config: Any,
         *limits: Any,
     ) -> Execution[TurnResult[StateT, OutputT]]:  # fmt: skip
-        body = SessionCall(
-            Session(self._settings, session_id), self._graph, self._compactor, CallKind.NEW_TURN, turn_id
-        )
-        return Execution(cast(Any, body), RunContext(self._config, input, history, context, state, config), *limits)
+        body: Any = self._call(session_id, CallKind.NEW_TURN, turn_id)
+        return Execution(body, RunContext(self._config, input, history, context, state, config), *limits)
 
     def _resumption(
         self, session_id: str, answers: Any = None, history: Any = (), context: Any = None, config: Any = None,
         timeout: Any = None, cancel: Any = None, on: Any = None, *, kind: CallKind = CallKind.RESUME,
     ) -> Execution[TurnResult | None]:  # fmt: skip
         kind = CallKind.ANSWER if answers and kind is CallKind.RESUME else kind
-        body = SessionCall(Session(self._settings, session_id), self._graph, self._compactor, kind, answers=answers)
+        body = self._call(session_id, kind, None, answers)
         return Execution(body, RunContext(self._config, None, history, context, None, config), timeout, cancel, on)
 
     def _drain_one(self, prepare: Prepare | None, session_id: str) -> Steps[TurnResult | None]:
@@ -262,9 +265,3 @@ class Orchestrator(BaseSupervisor[StateT, OutputT, ContextT]):
                 "A throwaway session cannot wait for an answer. Pass as_tool(session=...).", ORCHESTRATOR_CONFIG
             )
         return result
-
-
-def _store_for(checkpointer: BaseCheckpointSaver[Any] | None) -> SessionStore:
-    if checkpointer is None:
-        return MemoryStore()
-    return checkpointer if isinstance(checkpointer, SessionStore) else PlainStore(checkpointer)

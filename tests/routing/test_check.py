@@ -120,7 +120,8 @@ def test_keys_that_are_annotated_with_no_schema_go_nowhere(lookup):
 
 
 def unannotated(ctx):
-    found = {"order": "secret"}
+    found = {}
+    found["order"] = "secret"
     return found
 
 

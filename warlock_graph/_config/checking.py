@@ -113,15 +113,11 @@ def classifiers_of(classifier: Any, intents: Mapping[str, IntentConfig]) -> list
 
 
 def _check_surfaces(supervisor: SupervisorConfig) -> None:
-    require(
-        supervisor.route or supervisor.router or supervisor.classifiers,
-        "Nothing chooses an intent. Pass route, router or classifier.",
-    )
+    if not (supervisor.route or supervisor.router or supervisor.classifiers):
+        raise ConfigError("Nothing chooses an intent. Pass route, router or classifier.")
     require(not (supervisor.route and supervisor.router), "`route` and `router` both make every decision. Keep one.")
-    require(
-        not (supervisor.classifiers and supervisor.initial),
-        "`classifier` and `initial_intent` both make the first decision. Keep one.",
-    )
+    if supervisor.classifiers and supervisor.initial:
+        raise ConfigError("`classifier` and `initial_intent` both make the first decision. Keep one.")
     if supervisor.router or any(isinstance(rung, Classifier) for rung in supervisor.classifiers):
         missing = [name for name, intent in supervisor.intents.items() if intent.description is None]
         require(
@@ -133,19 +129,13 @@ def _check_surfaces(supervisor: SupervisorConfig) -> None:
 
 
 def _check_references(supervisor: SupervisorConfig) -> None:
-    known = supervisor.fallback is None or supervisor.fallback in supervisor.intents
-    require(
-        known, f"`fallback` is {supervisor.fallback!r}, which is not an intent. Use one of {list(supervisor.intents)}."
-    )
+    fallback, names = supervisor.fallback, list(supervisor.intents)
+    require(fallback in (None, *names), f"`fallback` is {fallback!r}, which is not an intent. Use one of {names}.")
     for name, intent in supervisor.intents.items():
         require_keys(supervisor.state_schema.keys, intent.declared.reads or (), f"`reads` of intent {name!r}")
         if intent.declared.next is not None and not callable(intent.declared.next):
             _constant_targets(supervisor, intent.declared.next, f"`next` of intent {name!r}")
-    if (
-        supervisor.output is not None
-        and supervisor.state_schema.model is None
-        and supervisor.finalize_artifacts is None
-    ):
+    if supervisor.output and not (supervisor.state_schema.model or supervisor.finalize_artifacts):
         supplied = {key for intent in supervisor.intents.values() for key in intent.keys}
         for key, field in supervisor.output.model_fields.items():
             require(

@@ -22,17 +22,8 @@ class TokenForwarder(StreamingHandler):
         self._streamed = False
         self._last: BaseMessage | None = None
 
-    def on_chat_model_start(
-        self,
-        serialized: Any,
-        messages: Any,
-        *,
-        run_id: UUID,
-        tags: list[str] | None = None,
-        metadata: dict[str, Any] | None = None,
-        **kwargs: Any,
-    ) -> None:
-        if TAG_NOSTREAM not in (tags or ()) and not is_inside_tool(metadata or {}):
+    def on_chat_model_start(self, serialized: Any, messages: Any, *, run_id: UUID, **kwargs: Any) -> None:
+        if TAG_NOSTREAM not in (kwargs.get("tags") or ()) and not is_inside_tool(kwargs.get("metadata") or {}):
             self._calls.add(run_id)
 
     def on_llm_new_token(self, token: Any, *, run_id: UUID, chunk: Any = None, **kwargs: Any) -> None:

@@ -8,19 +8,9 @@ from typing import Any
 
 from warlock_graph import errors
 from warlock_graph._config.config import SupervisorConfig
+from warlock_graph._state import records
 from warlock_graph._state.encoding import decode, plain
-from warlock_graph._state.records import (
-    CAUSES,
-    RUN,
-    TURN,
-    OutcomeRecord,
-    RunRecord,
-    TurnRecord,
-    Values,
-    error_of,
-    new_run,
-    path_of,
-)
+from warlock_graph._state.records import CAUSES, RUN, TURN, OutcomeRecord, RunRecord, TurnRecord, Values
 from warlock_graph.results import Classification, Decision, IntentResult, Report, Result, Snapshot, Verdict
 from warlock_graph.usage import Counts, usage_of
 
@@ -55,7 +45,7 @@ class RunState:
             format=0, id="", session_id=None, index=None, input=None, started=time.time(),
             signature=None, kept={}, thread=None,
         )  # fmt: skip
-        return cls(supervisor, turn, new_run(), {})
+        return cls(supervisor, turn, records.new_run(), {})
 
     def classification(self) -> Classification | None:
         stored = self.record["classification"]
@@ -65,7 +55,7 @@ class RunState:
         return {
             name: IntentResult(
                 output=decode(outcome["output"]),
-                error=outcome["error"] and error_of(outcome["error"], self.causes.get((iteration, name))),
+                error=outcome["error"] and records.error_of(outcome["error"], self.causes.get((iteration, name))),
                 artifacts=decode(outcome["artifacts"]),
                 seconds=outcome["seconds"],
             )
@@ -113,7 +103,7 @@ class RunState:
             status=status,
             terminated_by=ending["source"] if ending else None,
             iterations=len(self.record["iterations"]),
-            path=path_of(self.record),
+            path=records.path_of(self.record),
             snapshots=self.snapshots(),
             classification=self.classification(),
             seconds=(self.record["ended"] or time.time()) - self.turn["started"],

@@ -2,7 +2,7 @@
 
 from enum import Enum, auto
 
-from warlock_graph._sessions.store import CRASHED, IDLE, PAUSED
+from warlock_graph._sessions.latest_checkpoint import CRASHED, IDLE, PAUSED
 
 
 class CallKind(Enum):

@@ -16,21 +16,8 @@ from langgraph.checkpoint.base import Checkpoint, CheckpointMetadata, empty_chec
 from warlock_graph._langgraph import INTERRUPT, without_empty_channels
 from warlock_graph._runtime.drivers import Steps
 from warlock_graph._sessions import latest_checkpoint as labels
-from warlock_graph._sessions.latest_checkpoint import LatestCheckpoint
-from warlock_graph._sessions.store import (
-    CRASHED,
-    IDLE,
-    PAUSED,
-    Batch,
-    Lease,
-    Pruning,
-    Put,
-    PutWrites,
-    SessionStore,
-    address,
-    guarded,
-    read,
-)
+from warlock_graph._sessions.latest_checkpoint import CRASHED, IDLE, PAUSED, LatestCheckpoint
+from warlock_graph._sessions.store import Batch, Lease, Pruning, Put, PutWrites, SessionStore, address, guarded, read
 from warlock_graph._state.records import FORMAT, OUTCOMES, RUN, TURN, RunRecord, TurnRecord, digest
 from warlock_graph.errors import CANCELLED, WarlockError
 from warlock_graph.usage import calls_in

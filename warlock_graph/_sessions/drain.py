@@ -5,7 +5,8 @@ import time
 from collections.abc import Callable
 
 from warlock_graph._runtime.drivers import Steps, either
-from warlock_graph._sessions.store import CRASHED, RUNNING, SessionStore, guarded
+from warlock_graph._sessions.latest_checkpoint import CRASHED, RUNNING
+from warlock_graph._sessions.store import SessionStore, guarded
 from warlock_graph.errors import WarlockError
 from warlock_graph.events import logger
 from warlock_graph.results import TurnResult

@@ -6,7 +6,6 @@ from typing import Any
 
 from langgraph.checkpoint.base import CheckpointTuple
 
-from warlock_graph._sessions.store import CRASHED, IDLE, PAUSED
 from warlock_graph._state.encoding import TAG, decode, encode, jsonable, plain
 from warlock_graph._state.records import (
     FORMAT,
@@ -21,6 +20,8 @@ from warlock_graph._state.records import (
 )
 from warlock_graph.results import Question
 from warlock_graph.usage import Counts, joined
+
+IDLE, RUNNING, PAUSED, CRASHED = STATUSES = ("idle", "running", "paused", "crashed")
 
 # Labels, in a checkpoint's metadata.
 FORMAT_LABEL = "warlock_format"

@@ -9,21 +9,9 @@ from langgraph.checkpoint.memory import InMemorySaver
 from warlock_graph._langgraph import DELTAS, PrunableSaver
 from warlock_graph._runtime.drivers import Steps, drive
 from warlock_graph._sessions import latest_checkpoint as labels
-from warlock_graph._sessions.latest_checkpoint import LatestCheckpoint
-from warlock_graph._sessions.store import (
-    RUNNING,
-    Batch,
-    Lease,
-    Listed,
-    Pruning,
-    SessionStore,
-    address,
-    ask_saver,
-    lease_lost,
-    read,
-    save,
-    thread_of,
-)
+from warlock_graph._sessions import store
+from warlock_graph._sessions.latest_checkpoint import RUNNING, LatestCheckpoint
+from warlock_graph._sessions.store import Batch, Lease, Listed, Pruning, SessionStore, address, ask_saver, read, save
 
 _leases: dict[tuple[int, str], Lease] = {}
 
@@ -69,7 +57,7 @@ class PlainStore(SessionStore):
         statuses = {}
         for session_id in {each.metadata[labels.SESSION_ID] for each in found}:
             statuses[session_id] = LatestCheckpoint(
-                (yield from read(self._saver, address(thread_of(name, session_id))))
+                (yield from read(self._saver, address(store.thread_of(name, session_id))))
             ).status
         return statuses
 
@@ -78,7 +66,7 @@ class PlainStore(SessionStore):
 
     def _require(self, lease: Lease) -> None:
         if not self._holds(lease):
-            raise lease_lost()
+            raise store.lease_lost()
 
 
 class MemoryStore(PlainStore):

@@ -16,8 +16,8 @@ from warlock_graph._runtime.run_state import RunState
 from warlock_graph._runtime.stored_state import last_clean_state, migrated
 from warlock_graph._sessions import latest_checkpoint as labels
 from warlock_graph._sessions.checkpoint_writer import CheckpointWriter
-from warlock_graph._sessions.latest_checkpoint import LatestCheckpoint
-from warlock_graph._sessions.store import IDLE, Lease, SessionStore, address, ask_saver, guarded, read
+from warlock_graph._sessions.latest_checkpoint import IDLE, LatestCheckpoint
+from warlock_graph._sessions.store import Lease, SessionStore, address, ask_saver, guarded, read
 from warlock_graph._state.encoding import decode
 from warlock_graph._state.records import FORMAT, RUN, SESSION, TURN, check_format, digest
 from warlock_graph.errors import SESSION_BUSY, STORE_FAILED, WarlockError

@@ -12,9 +12,8 @@ from warlock_graph._runtime.invocation import emit_result, result_of
 from warlock_graph._runtime.limits import check_id, check_size
 from warlock_graph._runtime.run_context import RunContext
 from warlock_graph._sessions.admission import Action, CallKind, admit
-from warlock_graph._sessions.latest_checkpoint import ROLLED_BACK, LatestCheckpoint, input_key
+from warlock_graph._sessions.latest_checkpoint import IDLE, ROLLED_BACK, LatestCheckpoint, input_key
 from warlock_graph._sessions.session import STORE_GRACE_SECONDS, Session
-from warlock_graph._sessions.store import IDLE
 from warlock_graph._sessions.turn_runner import TurnRunner
 from warlock_graph._state.encoding import decode
 from warlock_graph._state.records import TURN, digest
@@ -63,12 +62,8 @@ class SessionCall:
 
     def _held(self, run: RunContext) -> Steps[TurnResult | None]:
         latest = yield from run.deadline.limit(self.session.latest(), STORE_GRACE_SECONDS)
-        run.events.emit(
-            "orchestrator.session.loaded",
-            session_id=run.session_id,
-            status=latest.status,
-            turn_index=latest.next_index,
-        )
+        loaded = {"session_id": run.session_id, "status": latest.status, "turn_index": latest.next_index}
+        run.events.emit("orchestrator.session.loaded", **loaded)
         self._latest = latest
         kind, earlier = yield from self._identify(run, latest)
         turn = TurnRunner(self.session, self.graph, latest, run)

@@ -4,13 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import (
-    BaseCheckpointSaver,
-    ChannelVersions,
-    Checkpoint,
-    CheckpointMetadata,
-    CheckpointTuple,
-)
+from langgraph.checkpoint.base import BaseCheckpointSaver, Checkpoint, CheckpointMetadata, CheckpointTuple
+from langgraph.checkpoint.base import ChannelVersions as Versions
 
 from warlock_graph._runtime.drivers import Steps, adrive, drive
 from warlock_graph._sessions.store import Put, PutWrites
@@ -35,20 +30,12 @@ class StepSaver(BaseCheckpointSaver[Any]):
         return await adrive(self._get(config))
 
     def put(
-        self,
-        config: RunnableConfig,
-        checkpoint: Checkpoint,
-        metadata: CheckpointMetadata,
-        new_versions: ChannelVersions,
+        self, config: RunnableConfig, checkpoint: Checkpoint, metadata: CheckpointMetadata, new_versions: Versions
     ) -> RunnableConfig:
         return drive(self._put(Put(config, checkpoint, metadata, new_versions)))
 
     async def aput(
-        self,
-        config: RunnableConfig,
-        checkpoint: Checkpoint,
-        metadata: CheckpointMetadata,
-        new_versions: ChannelVersions,
+        self, config: RunnableConfig, checkpoint: Checkpoint, metadata: CheckpointMetadata, new_versions: Versions
     ) -> RunnableConfig:
         return await adrive(self._put(Put(config, checkpoint, metadata, new_versions)))
 

@@ -24,8 +24,6 @@ from warlock_graph.errors import LEASE_LOST, STORE_FAILED, WarlockError, explain
 
 T = TypeVar("T")
 
-IDLE, RUNNING, PAUSED, CRASHED = STATUSES = ("idle", "running", "paused", "crashed")
-
 _THREADS = UUID("6f1d5c0e-8a47-5b3b-9c52-77a3d2e4b901")
 _PASSWORD = re.compile(r"(?<=password=)\S+|(?<=://)[^/\s]*:\S*(?=@)", re.IGNORECASE)
 

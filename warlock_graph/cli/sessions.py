@@ -6,8 +6,8 @@ import typer
 
 from warlock_graph._models.prompts import show_path
 from warlock_graph._runtime.drivers import drive
+from warlock_graph._sessions.latest_checkpoint import PAUSED, STATUSES
 from warlock_graph._sessions.local_stores import MemoryStore
-from warlock_graph._sessions.store import PAUSED, STATUSES
 from warlock_graph.cli.parameters import FAILED, AsJson, ContextJson, SessionId, TargetName, Timeout, from_json
 from warlock_graph.cli.results import error_json, result_json, show_result, state_json
 from warlock_graph.cli.target import load, with_sessions

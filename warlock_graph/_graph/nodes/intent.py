@@ -149,9 +149,8 @@ class IntentNode:
         if isinstance(policy.retry_on, type | Sequence):
             return isinstance(error, policy.retry_on if isinstance(policy.retry_on, type) else tuple(policy.retry_on))
         # LangGraph's default turns down every TimeoutError, but a timeout beside a retry is there to be retried.
-        return (isinstance(error, IntentTimeout) and policy.retry_on is RetryPolicy().retry_on) or policy.retry_on(
-            error
-        )
+        is_default = policy.retry_on is RetryPolicy().retry_on
+        return (is_default and isinstance(error, IntentTimeout)) or policy.retry_on(error)
 
 
 def _blank_outcome(node: NodeContext) -> OutcomeRecord:
