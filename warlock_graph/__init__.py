@@ -3,19 +3,37 @@
 from langgraph.graph import END
 
 from warlock_graph.context import Context
-from warlock_graph.declarations import Agent, Classifier, HistoryWindow, Intent, Router, Summarize, SystemPrompt
-from warlock_graph.errors import ConfigError, MaxIterationsError, WarlockError
+from warlock_graph.declarations import (
+    Agent,
+    Block,
+    Budget,
+    Classifier,
+    Handoff,
+    HistoryWindow,
+    Intent,
+    Memory,
+    Middleware,
+    Rewrite,
+    Router,
+    Summarize,
+    SystemPrompt,
+    Task,
+    Transcript,
+)
+from warlock_graph.errors import BudgetExceeded, ConfigError, MaxIterationsError, WarlockError
 from warlock_graph.events import Event
 from warlock_graph.orchestrator import Orchestrator
 from warlock_graph.results import (
     Classification,
     Compaction,
     Decision,
+    IntentAnswer,
     IntentResult,
     Question,
     Report,
     Result,
     Snapshot,
+    TranscriptEntry,
     TurnResult,
     Verdict,
 )
@@ -28,6 +46,9 @@ from warlock_graph.usage import TokenCount, Usage
 __all__ = [
     "END",
     "Agent",
+    "Block",
+    "Budget",
+    "BudgetExceeded",
     "Classification",
     "Classifier",
     "Compaction",
@@ -37,14 +58,19 @@ __all__ = [
     "Decision",
     "Event",
     "Finding",
+    "Handoff",
     "HistoryWindow",
     "Intent",
+    "IntentAnswer",
     "IntentResult",
     "MaxIterationsError",
+    "Memory",
+    "Middleware",
     "Orchestrator",
     "Question",
     "Report",
     "Result",
+    "Rewrite",
     "Router",
     "RungScore",
     "Score",
@@ -54,7 +80,10 @@ __all__ = [
     "Summarize",
     "Supervisor",
     "SystemPrompt",
+    "Task",
     "TokenCount",
+    "Transcript",
+    "TranscriptEntry",
     "TurnResult",
     "Usage",
     "Verdict",

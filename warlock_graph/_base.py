@@ -8,6 +8,7 @@ from contextvars import copy_context
 from typing import Annotated, Any, Generic
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.store.base import BaseStore
 from langgraph.types import Checkpointer
 from pydantic import Field, InstanceOf, SkipValidation
 
@@ -22,7 +23,7 @@ from warlock_graph._langgraph import Graph
 from warlock_graph._runtime.drivers import adrive, drive
 from warlock_graph._state.output_schemas import as_model
 from warlock_graph.context import Context, ContextT
-from warlock_graph.declarations import HistoryWindow, Router
+from warlock_graph.declarations import Agent, Budget, Dollars, HistoryWindow, Memory, Middleware, Model, Router
 from warlock_graph.events import Handlers
 from warlock_graph.results import OutputT, StateT
 from warlock_graph.routing.checks import Finding, check
@@ -35,6 +36,10 @@ class _Default(int):
 
 
 DEFAULT_CAP = _Default(10)
+
+_A_SPEAKER = should_be("a function or an Agent")
+_A_WRITER = should_be("a model, an Agent or a function")
+_Price = Annotated[tuple[Dollars, Dollars], Field(strict=False)]
 
 
 @checked()
@@ -63,6 +68,15 @@ class BaseSupervisor(Generic[StateT, OutputT, ContextT]):
         finalize_artifacts: Callable[[StateT, dict[str, Any]], Any] | None = None,
         history_window: InstanceOf[HistoryWindow] | None = None,
         on: SkipValidation[Handlers | None] = None,
+        store: BaseStore | None = None,
+        merge: Annotated[Model | InstanceOf[Agent] | Callable[[Context[StateT, ContextT]], Any], _A_WRITER]
+        | None = None,
+        ack: Annotated[InstanceOf[Agent] | Callable[[Context[StateT, ContextT]], Any], _A_SPEAKER] | None = None,
+        refine: Callable[[Context[StateT, ContextT]], Any] | None = None,
+        memory: InstanceOf[Memory] | None = None,
+        middleware: Sequence[Middleware] = (),
+        budget: InstanceOf[Budget] | None = None,
+        prices: Annotated[Mapping[str, _Price], should_be("{model: (input, output)}, in dollars")] | None = None,
     ) -> None:
         intents = {key: intent_config(key, each) for key, each in intents.items()}
         model = None if output is None else as_model(output, "`output`")
@@ -72,7 +86,8 @@ class BaseSupervisor(Generic[StateT, OutputT, ContextT]):
             state_schema=state_schema_of(intents, state_schema, model, input_keys), context_schema=context_schema,
             reply_key=reply_key, max_iterations=max_iterations, max_fan_out=max_fan_out, on={} if on is None else on,
             finalize_artifacts=finalize_artifacts, history_window=history_window or HistoryWindow(),
-            session=self._session_config,
+            store=store, merge=merge, ack=ack, refine=refine, memory=memory, middleware=tuple(middleware),
+            budget=budget, prices=prices, session=self._session_config,
         )  # fmt: skip
         self._config = checked_config(config, initial_intent)
         self._graph = compile_graph(self._config, ExecuteHost())

@@ -22,6 +22,8 @@ RECOVERY_EXHAUSTED = "ORCHESTRATOR_RECOVERY_EXHAUSTED"
 LEASE_LOST = "ORCHESTRATOR_LEASE_LOST"
 DRIFT = "ORCHESTRATOR_DRIFT"
 STORE_FAILED = "STORE_FAILED"
+DISPATCH_CYCLE = "SUPERVISOR_DISPATCH_CYCLE"
+BUDGET_EXCEEDED = "SUPERVISOR_BUDGET_EXCEEDED"
 
 HINT = "Hint: "  # Starts a note on a foreign exception that `explain` should repeat.
 
@@ -49,6 +51,13 @@ class MaxIterationsError(WarlockError):
     """A decision asked for a dispatch past `max_iterations`."""
 
     def __init__(self, message: str, code: str = MAX_ITERATIONS) -> None:
+        super().__init__(message, code)
+
+
+class BudgetExceeded(WarlockError):
+    """A model call was refused, because the budget is spent."""
+
+    def __init__(self, message: str, code: str = BUDGET_EXCEEDED) -> None:
         super().__init__(message, code)
 
 

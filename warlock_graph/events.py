@@ -1,18 +1,28 @@
 """What a run reports as it goes."""
 
+import json
 import logging
 from collections.abc import Callable, Mapping
 from typing import Any
+
+from warlock_graph._state.encoding import jsonable
+from warlock_graph._state.keys import State
+from warlock_graph.errors import WarlockError
+from warlock_graph.results import Report, Result
 
 logger = logging.getLogger("warlock_graph")
 
 STREAMING = "supervisor.intent.streaming"
 COMPLETED = "supervisor.completed"
+TOOL_STARTING, TOOL_COMPLETED = "supervisor.tool.starting", "supervisor.tool.completed"
 EVENT_TYPES = (
     "supervisor.starting",
+    "supervisor.ack",
     "supervisor.decided",
     "supervisor.intent.starting",
     STREAMING,
+    TOOL_STARTING,
+    TOOL_COMPLETED,
     "supervisor.intent.completed",
     "supervisor.intent.failed",
     "supervisor.evaluate.verdict",
@@ -38,6 +48,20 @@ class Event(dict[str, Any]):
     def data(self) -> dict[str, Any]:
         data: dict[str, Any] = self["data"]
         return data
+
+    def to_json(self) -> str:
+        """One line of strict JSON. A result is given field by field, and an error as its code and message."""
+        return json.dumps({"type": self.type, "data": {name: _as_data(value) for name, value in self.data.items()}})
+
+
+def _as_data(value: Any) -> Any:
+    if isinstance(value, WarlockError):
+        return {"code": value.code, "message": str(value)}
+    if isinstance(value, Result):
+        return {name: _as_data(part) for name, part in vars(value).items()}
+    if isinstance(value, Report):
+        return value.model_dump(mode="json")
+    return jsonable(vars(value) if isinstance(value, State) else value)
 
 
 Handlers = Mapping[str, Callable[[Event], object]]

@@ -10,6 +10,7 @@ from uuid import uuid4
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.store.base import BaseStore
 from pydantic import Field, InstanceOf
 
 from warlock_graph._arguments import Id, Positive, Texts, checked, is_id, should_be
@@ -32,15 +33,27 @@ from warlock_graph._sessions.session_call import SessionCall
 from warlock_graph._sessions.store import SessionStore, guarded, thread_of
 from warlock_graph._state.messages import to_messages
 from warlock_graph.context import Context, ContextT
-from warlock_graph.declarations import HistoryWindow, Router, Summarize
+from warlock_graph.declarations import (
+    Agent,
+    Budget,
+    HistoryWindow,
+    Memory,
+    Middleware,
+    Model,
+    Router,
+    Summarize,
+    Transcript,
+)
 from warlock_graph.errors import ORCHESTRATOR_CONFIG, WarlockError, caused_by, invalid, require
 from warlock_graph.events import Event, Handlers
-from warlock_graph.results import Compaction, OutputT, Result, StateT, TurnResult
+from warlock_graph.results import Compaction, OutputT, Question, Result, StateT, TurnResult
+from warlock_graph.usage import Prices
 
 if TYPE_CHECKING:
     from langchain_core.tools import BaseTool
 
 Prepare = Callable[[str], Any]
+OnPaused = Literal["refuse", "abandon"] | Callable[[Any, list[Question]], Any]
 
 _A_SAVER = "a LangGraph saver, such as SqliteCheckpointer(path) or PostgresCheckpointer(dsn)"
 
@@ -71,6 +84,14 @@ class Orchestrator(BaseSupervisor[StateT, OutputT, ContextT]):
         finalize_artifacts: Callable[[StateT, dict[str, Any]], Any] | None = None,
         history_window: HistoryWindow | None = None,
         on: Handlers | None = None,
+        store: BaseStore | None = None,
+        merge: Model | Agent | Callable[[Context[StateT, ContextT]], Any] | None = None,
+        ack: Agent | Callable[[Context[StateT, ContextT]], Any] | None = None,
+        refine: Callable[[Context[StateT, ContextT]], Any] | None = None,
+        memory: Memory | None = None,
+        middleware: Sequence[Middleware] = (),
+        budget: Budget | None = None,
+        prices: Prices | None = None,
         version: Id | None = None,
         iterate: bool = True,
         turn_keys: Texts = (),
@@ -79,20 +100,25 @@ class Orchestrator(BaseSupervisor[StateT, OutputT, ContextT]):
         migrate: Callable[[dict[str, Any], str | None], Any] | None = None,
         checkpointer: Annotated[BaseCheckpointSaver[Any], should_be(_A_SAVER)] | None = None,
         lock_timeout: Annotated[float, Field(ge=0)] = 30,
+        transcript: InstanceOf[Transcript] | None = None,
+        on_paused: Annotated[OnPaused, should_be("'refuse', 'abandon' or a function")] = "refuse",
     ) -> None:
         self._session_config = SessionConfig(
-            version=version, iterate=iterate, turn_keys=turn_keys, summarize=summarize, migrate=migrate
-        )
+            version=version, iterate=iterate, turn_keys=turn_keys, summarize=summarize, migrate=migrate,
+            transcript=transcript, on_paused=on_paused,
+        )  # fmt: skip
         super().__init__(
             name=name, intents=intents, route=route, router=router, classifier=classifier, fallback=fallback,
             initial_intent=initial_intent, evaluate=evaluate, goal=goal, state_schema=state_schema, output=output,
             context_schema=context_schema, reply_key=reply_key, input_keys=input_keys, max_iterations=max_iterations,
             max_fan_out=max_fan_out, finalize_artifacts=finalize_artifacts, history_window=history_window, on=on,
+            store=store, merge=merge, ack=ack, refine=refine, memory=memory, middleware=middleware, budget=budget,
+            prices=prices,
         )  # fmt: skip
-        store = MemoryStore() if checkpointer is None else checkpointer
-        store = store if isinstance(store, SessionStore) else PlainStore(store)
-        keep = None if keep_snapshots == "all" or not store.prunes else keep_snapshots
-        self._settings = SessionSettings(self._config, store, keep, lock_timeout)
+        saver = MemoryStore() if checkpointer is None else checkpointer
+        sessions = saver if isinstance(saver, SessionStore) else PlainStore(saver)
+        keep = None if keep_snapshots == "all" or not sessions.prunes else keep_snapshots
+        self._settings = SessionSettings(self._config, sessions, keep, lock_timeout)
         self._compactor = compactor_for(self._config)
 
     def execute(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Annotated, Any, Generic
 
-from langchain_core.messages import SystemMessage
+from langchain_core.messages import BaseMessage, SystemMessage
 from pydantic import BaseModel, ConfigDict, PlainSerializer
 from typing_extensions import TypeVar
 
@@ -54,6 +54,27 @@ class IntentResult(_Record):
     error: Annotated[WarlockError | None, _ERROR] = None
     artifacts: Annotated[dict[Any, Any], _AS_JSON] = {}
     seconds: float = 0.0
+    tasks: "list[IntentResult]" = []
+    """The result of each of its tasks, in order. `output` is then their texts joined, or a list of their outputs."""
+
+
+class IntentAnswer(str):
+    """The text that an intent, or one of its tasks, answered with."""
+
+    intent: str
+    task: Any
+
+    def __new__(cls, intent: str, task: Any, text: str) -> "IntentAnswer":
+        answer = super().__new__(cls, text)
+        answer.intent, answer.task = intent, task
+        return answer
+
+    def __getnewargs__(self) -> tuple[Any, ...]:
+        return self.intent, self.task, self.text
+
+    @property
+    def text(self) -> str:
+        return str.__str__(self)
 
 
 class Decision(_Record):
@@ -100,6 +121,8 @@ class Result(Generic[StateT, OutputT]):
     error: WarlockError | None
     usage: Usage
     report: Report
+    active: str | None = None
+    """The sticky intent that the next turn starts with."""
 
     def raise_for_error(self) -> None:
         if self.error is not None:
@@ -153,3 +176,16 @@ class TurnResult(Result[StateT, OutputT]):
     """The result of a crashed turn that had to be finished first."""
     replayed: bool = False
     """True if this `turn_id` had already been answered, and nothing ran."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TranscriptEntry:
+    """One message of a session."""
+
+    id: str
+    message: BaseMessage
+    author: str | None
+    """The intent that wrote it, if one did."""
+    turn_id: str | None
+    status: str
+    at: datetime

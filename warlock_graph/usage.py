@@ -1,21 +1,14 @@
 """Token counts, for every model call that a run makes."""
 
-import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import Any
-from uuid import UUID
+from collections.abc import Mapping
+from decimal import Decimal
 
-from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.outputs import LLMResult
-from langchain_core.tracers.context import register_configure_hook
 from pydantic import BaseModel, ConfigDict
-
-from warlock_graph._langgraph import is_from_cache
 
 Counts = dict[str, list[int]]
 """By role: input tokens, output tokens, total tokens, calls."""
+Prices = Mapping[str, tuple[float | Decimal, float | Decimal]]
+"""By model: dollars for a million input tokens, and for a million output tokens."""
 
 
 class TokenCount(BaseModel):
@@ -34,7 +27,7 @@ class Usage(TokenCount):
     """The same counts per intent, and for `router`, `classifier` and `summarizer`."""
 
 
-def usage_of(counts: Mapping[str, Sequence[int]]) -> Usage:
+def usage_of(counts: Counts, prices: Prices | None = None) -> Usage:
     fields = list(TokenCount.model_fields)
     by_role = {role: TokenCount(**dict(zip(fields, row, strict=True))) for role, row in counts.items()}
     totals = dict(zip(fields, map(sum, zip(*counts.values(), strict=True)), strict=False))
@@ -54,56 +47,9 @@ def joined(*readings: Counts) -> Counts:
     return counts
 
 
-class Meter:
-    """The running total of one run."""
-
-    def __init__(self, counts: Counts | None = None) -> None:
-        self.counts: Counts = counts or {}
-        self._seen: set[UUID] = set()
-        self._lock = threading.Lock()
-
-    @contextmanager
-    def charging(self, role: str) -> Iterator[None]:
-        """Count the model calls made inside this block, by anyone, against `role`."""
-        outer = _tally.get()
-        _tally.set(_Tally(self, role, outer))
-        try:
-            yield
-        finally:
-            _tally.set(outer)
-
-    def add(self, role: str, call_id: UUID, tokens: Sequence[int]) -> None:
-        with self._lock:
-            if call_id not in self._seen:
-                self._seen.add(call_id)
-                row = [a + b for a, b in zip(self.counts.get(role, [0] * 4), [*tokens, 1], strict=True)]
-                self.counts = {**self.counts, role: row}  # Replaced, so a reader never sees it change.
-
-
-class _Tally(BaseCallbackHandler):
-    run_inline = True
-    ignore_chain = True
-
-    def __init__(self, meter: Meter, role: str, outer: "_Tally | None") -> None:
-        self._accounts: list[tuple[Meter, str]] = [(meter, role), *(outer._accounts if outer else ())]
-
-    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
-        first = next((each for choices in response.generations for each in choices), None)
-        spent = getattr(getattr(first, "message", None), "usage_metadata", None) or {}
-        if not is_from_cache(spent):
-            self._add(run_id, [spent.get(key) or 0 for key in ("input_tokens", "output_tokens", "total_tokens")])
-
-    def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
-        # OpenAI's client raises on a cut-off answer, which is billed all the same.
-        if (completion := getattr(error, "completion", None)) is not None:
-            keys = ("prompt_tokens", "completion_tokens", "total_tokens")
-            self._add(run_id, [getattr(getattr(completion, "usage", None), key, 0) for key in keys])
-
-    def _add(self, call_id: UUID, tokens: Sequence[int]) -> None:
-        for meter, role in self._accounts:
-            meter.add(role, call_id, tokens)
-
-
-# Registered once: LangChain never forgets a hook.
-_tally: ContextVar[_Tally | None] = ContextVar("warlock_tally", default=None)
-register_configure_hook(_tally, inheritable=True)
+def added(*totals: Counts) -> Counts:
+    """The sum of what several runs spent."""
+    counts: Counts = {}
+    for role, row in (entry for total in totals for entry in total.items()):
+        counts[role] = [a + b for a, b in zip(counts.get(role, [0] * len(row)), row, strict=True)]
+    return counts

@@ -11,7 +11,7 @@ from langgraph.graph import END, START, StateGraph
 from warlock_graph._arguments import is_id
 from warlock_graph._config.config import OWN_NODES, IntentConfig, SessionConfig, SupervisorConfig, config_of
 from warlock_graph._config.state_keys import require_keys
-from warlock_graph._config.targets import BadTargets, targets_of
+from warlock_graph._config.targets import BadTargets, Target, targets_of
 from warlock_graph._state.output_schemas import OutputSchema, as_model, returned_schema
 from warlock_graph.declarations import Agent, Classifier, Intent, unwrapped
 from warlock_graph.errors import DESCRIPTION_REQUIRED, ORCHESTRATOR_CONFIG, ConfigError, require
@@ -144,7 +144,7 @@ def _check_references(supervisor: SupervisorConfig) -> None:
             )
 
 
-def _constant_targets(supervisor: SupervisorConfig, value: Any, what: str) -> list[str]:
+def _constant_targets(supervisor: SupervisorConfig, value: Any, what: str) -> list[Target]:
     try:
         return targets_of(supervisor, value)
     except BadTargets as problem:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol, runtime_checkable
 
+from langgraph.store.base import BaseStore
 from pydantic import BaseModel
 
 from warlock_graph._state.annotations import describe
@@ -13,9 +14,20 @@ from warlock_graph._state.migration import Migration
 from warlock_graph._state.output_schemas import OutputSchema
 from warlock_graph._state.records import Signature
 from warlock_graph.context import Context
-from warlock_graph.declarations import HistoryWindow, Intent, Router, Summarize
+from warlock_graph.declarations import (
+    Budget,
+    HistoryWindow,
+    Intent,
+    Memory,
+    Middleware,
+    Router,
+    Summarize,
+    Task,
+    Transcript,
+)
 from warlock_graph.events import Handlers
-from warlock_graph.results import Classification
+from warlock_graph.results import Classification, Question
+from warlock_graph.usage import Prices
 
 INTAKE, CLASSIFIER, ROUTER, EVALUATE, FINISH = OWN_NODES = ("intake", "classifier", "router", "evaluate", "finish")
 
@@ -54,6 +66,8 @@ class SessionConfig:
     turn_keys: Sequence[str]
     summarize: Summarize | None
     migrate: Callable[[dict[str, Any], str | None], Any] | None
+    transcript: Transcript | None
+    on_paused: str | Callable[[Any, list[Question]], Any]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -65,7 +79,7 @@ class SupervisorConfig:
     classifiers: Sequence[Any]
     """Cheapest first."""
     fallback: str | None
-    initial: Sequence[str] = ()
+    initial: Sequence[str | Task] = ()
     evaluate: Callable[[Context], Any] | None
     goal: str | None
     state_schema: StateSchema
@@ -78,6 +92,14 @@ class SupervisorConfig:
     finalize_artifacts: Callable[[Any, dict[str, Any]], Any] | None
     history_window: HistoryWindow
     on: Handlers
+    store: BaseStore | None
+    merge: Any
+    ack: Any
+    refine: Callable[[Context], Any] | None
+    memory: Memory | None
+    middleware: Sequence[Middleware]
+    budget: Budget | None
+    prices: Prices | None
     session: SessionConfig | None
     """Set for an orchestrator."""
     results_in_use: set[str] = field(default_factory=set)
@@ -90,6 +112,19 @@ class SupervisorConfig:
     @property
     def version(self) -> str | None:
         return self.session.version if self.session else None
+
+    @cached_property
+    def screens_input(self) -> bool:
+        return any(each.checks_input for each in self.middleware)
+
+    @cached_property
+    def screens_replies(self) -> bool:
+        return any(each.checks_reply for each in self.middleware)
+
+    def redacted(self, value: Any) -> Any:
+        for each in self.middleware:
+            value = each.redacted(value)
+        return value
 
     @cached_property
     def output_keys(self) -> list[str]:

@@ -68,7 +68,7 @@ def build(supervisor: SupervisorConfig, host: Host) -> Builder:
 
 
 def compile_graph(supervisor: SupervisorConfig, host: Host, **options: Any) -> Graph:
-    graph = build(supervisor, host).compile(**{"name": supervisor.name, **options})
+    graph = build(supervisor, host).compile(**{"name": supervisor.name, "store": supervisor.store, **options})
     hide_private_channels(graph)
     return graph
 

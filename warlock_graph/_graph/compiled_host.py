@@ -17,6 +17,7 @@ from warlock_graph._models.compaction import Compactor, compactor_for
 from warlock_graph._runtime.drivers import Steps
 from warlock_graph._runtime.emitter import Emitter
 from warlock_graph._runtime.limits import check_size, checked_patch
+from warlock_graph._runtime.meter import Meter
 from warlock_graph._runtime.node_context import NodeContext
 from warlock_graph._runtime.run_context import RunContext
 from warlock_graph._state.encoding import decode, encode, plain, scrub
@@ -24,7 +25,6 @@ from warlock_graph._state.messages import attachments_of, text_of
 from warlock_graph._state.records import RUN, SESSION, TURN, MemoRecord, ThreadPosition, Values
 from warlock_graph.errors import ORCHESTRATOR_CONFIG, WarlockError, invalid
 from warlock_graph.events import COMPLETED
-from warlock_graph.usage import Meter
 
 
 class CompiledHost(Host):
@@ -45,7 +45,7 @@ class CompiledHost(Host):
 
     def leave(self, run: RunContext, error: WarlockError | None) -> Steps[None]:
         if error is not None:
-            run.events.emit("supervisor.error", code=error.code, message=str(error))
+            run.emit("supervisor.error", code=error.code, message=str(error))
         yield from run.events.settle()
 
     def receive(self, node: NodeContext, writes: Values) -> ThreadPosition:

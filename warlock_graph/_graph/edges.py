@@ -7,7 +7,7 @@ from typing import Any
 from langchain_core.runnables import Runnable, RunnableConfig
 
 from warlock_graph._config.config import CLASSIFIER, FINISH, ROUTER, SupervisorConfig
-from warlock_graph._config.targets import targets_of
+from warlock_graph._config.targets import names_in, targets_of
 from warlock_graph._state.records import RUN, Values
 from warlock_graph.declarations import Classifier
 
@@ -49,7 +49,11 @@ class Edge(Runnable[Values, list[Hashable]]):
 def after_intake(supervisor: SupervisorConfig) -> Exits:
     if supervisor.classifiers:
         return {CLASSIFIER: ["classify"]}
-    return _exits(("initial", supervisor.initial)) if supervisor.initial else _exits(*_route_or_router(supervisor))
+    return (
+        _exits(("initial", names_in(supervisor.initial)))
+        if supervisor.initial
+        else _exits(*_route_or_router(supervisor))
+    )
 
 
 def after_classifier(supervisor: SupervisorConfig) -> Exits:
@@ -73,7 +77,12 @@ def after_evaluate(supervisor: SupervisorConfig) -> Exits:
     for each in declared:
         if each is not None:
             ways.append(
-                ("next", [*supervisor.intents, FINISH] if callable(each) else targets_of(supervisor, each) or [FINISH])
+                (
+                    "next",
+                    [*supervisor.intents, FINISH]
+                    if callable(each)
+                    else names_in(targets_of(supervisor, each)) or [FINISH],
+                )
             )
     if any(each is None or callable(each) for each in declared):
         ways += _route_or_router(supervisor) or [("done", [FINISH])]

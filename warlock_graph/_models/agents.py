@@ -14,7 +14,7 @@ from warlock_graph._models.chat_model import ChatModel, answer_text, suggest_met
 from warlock_graph._models.json_schemas import schema_of
 from warlock_graph._runtime.drivers import Steps, blocking, either
 from warlock_graph._state.output_schemas import as_model
-from warlock_graph.declarations import Agent
+from warlock_graph.declarations import Agent, Handoff
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,9 @@ class Answer:
     text: str | None = None
     """Its text, where that is not `value` itself."""
     artifacts: dict[str, Any] = field(default_factory=dict)
+    messages: Sequence[BaseMessage] = ()
+    """The tool calls that its agent made, and their results."""
+    handoffs: Sequence[Handoff] = ()
 
 
 class AgentCaller:

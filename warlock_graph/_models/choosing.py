@@ -10,7 +10,7 @@ from langchain_core.messages import BaseMessage
 from langgraph.graph import END
 
 from warlock_graph._config.config import CLASSIFIER, ROUTER, Learned, SupervisorConfig
-from warlock_graph._config.targets import BadTargets, certain_collision, targets_of
+from warlock_graph._config.targets import BadTargets, Target, certain_collision, targets_of
 from warlock_graph._models.agents import AgentCaller
 from warlock_graph._models.chat_model import ChatModel, Unusable, parse_object
 from warlock_graph._models.history import windowed
@@ -32,13 +32,13 @@ class NoUsableAnswer(WarlockError):
     """A model's retries are spent. The fallback intent, if there is one, takes over."""
 
 
-def ask_router(router: Router, model: ChatModel, node: NodeContext) -> Steps[tuple[list[str], str | None]]:
+def ask_router(router: Router, model: ChatModel, node: NodeContext) -> Steps[tuple[list[Target], str | None]]:
     """The intents to run next, or none to end, and the reasoning."""
     offered = [*node.supervisor.intents, *(["END"] if node.record["may_end"] else [])]
     schema = object_schema("Route", reasoning=_TEXT, next={"type": "array", "items": _one_of(offered)})
     history = yield from windowed(node, node.supervisor.history_window.router)
 
-    def ask(messages: list[BaseMessage]) -> Steps[tuple[list[str], str | None]]:
+    def ask(messages: list[BaseMessage]) -> Steps[tuple[list[Target], str | None]]:
         answer = yield from model.json(messages, schema, node.named(ROUTER))
         return _routed(node.supervisor, offered, answer.get("next")), _reasoning(answer.get("reasoning"))
 
@@ -120,7 +120,7 @@ def _ask_until_usable(
     return answer
 
 
-def _routed(supervisor: SupervisorConfig, offered: Sequence[str], given: Any) -> list[str]:
+def _routed(supervisor: SupervisorConfig, offered: Sequence[str], given: Any) -> list[Target]:
     names = [_matched(each, offered) for each in (given if isinstance(given, list) else [given])]
     try:
         targets = targets_of(supervisor, [END if name == "END" else name for name in names])

@@ -46,11 +46,11 @@ class Compactor:
         self, run: RunContext, ctx: Context, config: RunnableConfig
     ) -> Steps[tuple[Compaction | None, bool]]:
         """The compaction that a clean turn is due, and whether `on_compact` took it. Nothing here fails the turn."""
-        if (ctx.turn_index or 0) < self._summarize.after_turns:
+        if (ctx.turn_index or 0) < (self._summarize.after_turns or 0):
             return None, False
         compaction, handler, stage = None, self._summarize.on_compact, "summarizer"
         try:
-            with run.meter.charging("summarizer"):
+            with run.charging("summarizer"):
                 compaction = yield from run.deadline.limit(self.compact(run.history, config))
             if compaction is not None and handler is not None:
                 stage = "on_compact"
@@ -59,10 +59,10 @@ class Compactor:
             raise
         except Exception as error:
             logger.warning("Compaction failed: %s raised %s.", stage, type(error).__name__)
-            run.events.emit("orchestrator.compaction.failed", stage=stage, error=type(error).__name__)
+            run.emit("orchestrator.compaction.failed", stage=stage, error=type(error).__name__)
             return compaction, False
         if compaction is not None:
-            run.events.emit("orchestrator.compaction.applied", replaced=compaction.replaces_to_index + 1)
+            run.emit("orchestrator.compaction.applied", replaced=compaction.replaces_to_index + 1)
         return compaction, handler is not None
 
     def _summary(self, replaced: list[BaseMessage], config: RunnableConfig) -> Steps[Any]:

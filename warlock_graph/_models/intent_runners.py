@@ -21,7 +21,7 @@ from warlock_graph._runtime.run_context import RunContext
 from warlock_graph._state.encoding import as_text
 from warlock_graph._state.messages import text_of
 from warlock_graph.context import Context
-from warlock_graph.declarations import Agent, unwrapped
+from warlock_graph.declarations import Agent, Handoff, unwrapped
 
 
 class IntentRunner:
@@ -38,6 +38,11 @@ class IntentRunner:
     @property
     def subgraphs(self) -> list[Runnable[Any, Any]]:
         return []
+
+    @property
+    def handoff_targets(self) -> list[str]:
+        """Where it is known to hand off to."""
+        return list(self.declared.hands_to)
 
     def prepare(self, node: NodeContext, config: RunnableConfig) -> RunnableConfig:
         if not self.is_graph or getattr(unwrapped(self.unit), "checkpointer", None) is False:
@@ -154,6 +159,8 @@ def runner_for(intent: IntentConfig) -> IntentRunner:
 
 
 def _answer(value: Any) -> Answer:
+    if isinstance(value, Handoff):
+        return Answer(None, handoffs=[value])
     return Answer(text_of(value) if isinstance(value, BaseMessage) else value)
 
 

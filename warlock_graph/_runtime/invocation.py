@@ -77,8 +77,8 @@ def result_of(run: RunContext, error: Exception | None = None, status: str | Non
 
 def emit_result(run: RunContext, result: Result) -> Steps[None]:
     """Emit the closing events. Work that was abandoned can add none after them."""
-    events = run.events.take_over()
+    last = replace(run, events=run.events.take_over())
     if result.error is not None:
-        events.emit("supervisor.error", code=result.error.code, message=str(result.error))
-    events.emit(COMPLETED, result=result)
-    yield from events.settle()
+        last.emit("supervisor.error", code=result.error.code, message=str(result.error))
+    last.emit(COMPLETED, result=result)
+    yield from last.events.settle()

@@ -1,6 +1,8 @@
 """What a node works with: the caller's side of the run, and the run so far."""
 
+import asyncio
 from collections.abc import Callable, Mapping
+from contextvars import copy_context
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,18 +10,22 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphBubbleUp
 
 from warlock_graph._config.config import SupervisorConfig
-from warlock_graph._runtime.drivers import Steps, call
+from warlock_graph._runtime.drivers import Steps, adrive, call, drive
 from warlock_graph._runtime.run_context import RunContext
 from warlock_graph._runtime.run_state import RunState
-from warlock_graph._state.encoding import encode
+from warlock_graph._state.encoding import decode, encode
 from warlock_graph._state.records import RUN, RunRecord, Values
-from warlock_graph.context import Context
+from warlock_graph.context import Context, Dispatch
 from warlock_graph.errors import SUPERVISOR_FAILED, WarlockError, explain
 from warlock_graph.usage import joined
 
 
 class CallbackFailed(WarlockError):
     """One of the user's callbacks raised."""
+
+
+def _no_intents(*_: Any) -> Steps[Any]:
+    raise WarlockError("ctx.run() works only while a run is going on.")
 
 
 @dataclass(eq=False)
@@ -30,6 +36,8 @@ class NodeContext:
     run_state: RunState
     values: Values
     config: RunnableConfig
+    inline: "Callable[[NodeContext, Context, str, Any], Steps[Any]]" = _no_intents
+    """Does the work of `ctx.run`."""
 
     @property
     def supervisor(self) -> SupervisorConfig:
@@ -59,9 +67,30 @@ class NodeContext:
             **{keys[name].channel: encode(state[name]) for name in state if state[name] is not before[name]},
         }
 
-    def context(self, iteration: int | None = None, intent: str | None = None) -> Context:
+    def context(self, iteration: int | None = None, dispatch: Dispatch | None = None) -> Context:
         iteration = self.iterations if iteration is None else iteration
-        return Context(self.run_state, self.run.history, self.run.context, iteration, intent)
+        return Context(self, self.run_state, self.run.context, iteration, dispatch)
+
+    @property
+    def offered(self) -> list[str]:
+        """The intents that a model may choose: all but those that gave the work back."""
+        return [name for name in self.supervisor.intents if name not in self.record.get("given_back", ())]
+
+    @property
+    def handoff_note(self) -> str | None:
+        """What the intent that passed the work on had to say."""
+        note: str | None = decode(self.record["decision"].get("note")) if self.record["decision"] else None
+        return note
+
+    def given_input(self, ctx: Context) -> Any:
+        """What an intent is to work on: its task, or else the user's message."""
+        return ctx.input if ctx.task is None else ctx.task
+
+    def run_inline(self, caller: Context, name: str, input: Any) -> Any:
+        return copy_context().run(drive, self.inline(self, caller, name, input))
+
+    async def arun_inline(self, caller: Context, name: str, input: Any) -> Any:
+        return await asyncio.create_task(adrive(self.inline(self, caller, name, input)))
 
     def named(self, role: str, config: RunnableConfig | None = None) -> RunnableConfig:
         """A config for a run that traces show as `supervisor.role`."""
@@ -69,7 +98,7 @@ class NodeContext:
         return {**(config or self.config), "run_name": f"{self.supervisor.name}.{role}"}
 
     def emit(self, kind: str, **data: Any) -> None:
-        self.run.events.emit(kind, **data)
+        self.run.emit(kind, **data)
 
     def callback(self, what: str, function: Callable[..., Any], *args: Any) -> Steps[Any]:
         return (yield from blame(what, call(function, *args)))

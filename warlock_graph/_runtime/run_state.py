@@ -11,7 +11,16 @@ from warlock_graph._config.config import SupervisorConfig
 from warlock_graph._state import records
 from warlock_graph._state.encoding import decode, plain
 from warlock_graph._state.records import CAUSES, RUN, TURN, OutcomeRecord, RunRecord, TurnRecord, Values
-from warlock_graph.results import Classification, Decision, IntentResult, Report, Result, Snapshot, Verdict
+from warlock_graph.results import (
+    Classification,
+    Decision,
+    IntentAnswer,
+    IntentResult,
+    Report,
+    Result,
+    Snapshot,
+    Verdict,
+)
 from warlock_graph.usage import Counts, usage_of
 
 _STATUS_BY_CODE = {
@@ -84,6 +93,20 @@ class RunState:
         latest = self.record["iterations"][-1]["outcomes"] if self.record["iterations"] else {}
         return stated or "\n\n".join(filter(None, map(unmerged_text, latest.values()))) or stated
 
+    def author(self) -> str | None:
+        """The intent that wrote the reply, if one alone did."""
+        reply, latest_first = self.reply(), reversed(self.answers())
+        return next((each.intent for each in latest_first if each == reply), None)
+
+    def answers(self) -> list[IntentAnswer]:
+        """The texts that could be the reply, from every iteration. An intent that handed off has not answered."""
+        return [
+            IntentAnswer(records.intent_of(key), decode(each["decision"].get("tasks", {}).get(key)), text)
+            for each in self.record["iterations"]
+            for key, outcome in each["outcomes"].items()
+            if not outcome.get("handoffs") and (text := reply_text(self.supervisor, key, outcome))
+        ]
+
     def data(self) -> Any:
         """The state validated by `output`. Raises ValueError if it does not fit."""
         output = self.supervisor.output
@@ -123,7 +146,7 @@ class RunState:
             reply=self.reply(),
             state=self.supervisor.state_schema.best_view(self.state),
             error=error,
-            usage=usage_of(self.record["usage"] if usage is None else usage),
+            usage=usage_of(self.record["usage"] if usage is None else usage, self.supervisor.prices),
             report=self.report(status),
         )
 
@@ -132,6 +155,15 @@ class RunState:
             return self.data()
         except Exception:  # It validated when the run finished, so this is an old turn under a newer definition.
             return self.supervisor.state_schema.best_view(self.state)
+
+
+def reply_text(supervisor: SupervisorConfig, key: str, outcome: OutcomeRecord) -> str | None:
+    """What an outcome wrote to the reply key, or else its unmerged text."""
+    if outcome["error"] or supervisor.reply_key not in (outcome["merged"] or ()):
+        return None if outcome["error"] else unmerged_text(outcome)
+    output = decode(outcome["output"])
+    text = output.get(supervisor.reply_key) if isinstance(output, dict) else output
+    return text if isinstance(text, str) else None
 
 
 def unmerged_answer(outcome: OutcomeRecord) -> Any:

@@ -18,7 +18,17 @@ from warlock_graph._runtime.drivers import Steps
 from warlock_graph._sessions import latest_checkpoint as labels
 from warlock_graph._sessions.latest_checkpoint import CRASHED, IDLE, PAUSED, LatestCheckpoint
 from warlock_graph._sessions.store import Batch, Lease, Pruning, Put, PutWrites, SessionStore, address, guarded, read
-from warlock_graph._state.records import FORMAT, OUTCOMES, RUN, TURN, RunRecord, TurnRecord, digest
+from warlock_graph._state.records import (
+    FORMAT,
+    OUTCOMES,
+    RUN,
+    TURN,
+    RunRecord,
+    TurnRecord,
+    digest,
+    dispatched,
+    input_key,
+)
 from warlock_graph.errors import CANCELLED, WarlockError
 from warlock_graph.usage import calls_in
 
@@ -104,7 +114,7 @@ class CheckpointWriter:
         blank = empty_checkpoint()
         checkpoint = cast(Checkpoint, {**start.checkpoint, "id": blank["id"], "ts": blank["ts"]}) if start else blank
         known = [each for each in self.latest.labels.get(labels.ROLLED_BACK, []) if each[0] != digest(turn_id)]
-        known += [[digest(turn_id), labels.input_key(input)]] if turn_id else []
+        known += [[digest(turn_id), input_key(input)]] if turn_id else []
         own = {labels.KIND: labels.ROLLBACK, labels.BASE: base, labels.ROLLED_BACK: known[-_ROLLBACKS_REMEMBERED:]}
         step = start.metadata.get("step", -1) if start else -1
         metadata = self._labelled({"source": "update", "step": step, "parents": {}}, own)
@@ -126,15 +136,16 @@ class CheckpointWriter:
 
     def _must_save(self, put: Put) -> bool:
         values = put.checkpoint["channel_values"]
-        if not self.has_begun and TURN not in put.new_versions:
+        if not self.has_begun and not (TURN in put.new_versions and values[TURN].get("screened", True)):
             return False
         record: RunRecord = values[RUN]
         targets = record["decision"]["next"] if record["decision"] else []
+        fans_out = record["decision"] is not None and len(dispatched(record["decision"])) > 1
         calls, self._calls = self._calls, max(self._calls, calls_in(record["usage"]))
         if OUTCOMES in values:  # Their results. Only `evaluate`'s own model calls are left to notice.
             self._calls = max(self._calls, *(calls_in(each["usage"]) for each in values[OUTCOMES].values()))
             return True
-        if len(targets) > 1:
+        if fans_out:
             self._fan_outs.add(put.checkpoint["id"])
         if not self.has_begun:  # The turn's input.
             self.has_begun = True
@@ -144,7 +155,7 @@ class CheckpointWriter:
         was_paid_for = self._calls > calls or record["decision"]["source"] in ("router", "classifier", "fallback")
         # After a stall the lease may be gone, and a write finds that out before an intent starts.
         has_stalled = time.monotonic() - self._saved_at > self.store.lease_seconds / 2
-        return len(targets) > 1 or was_paid_for or has_stalled
+        return fans_out or was_paid_for or has_stalled
 
     def _flush(self, own: dict[str, Any] | None = None) -> list[Put | PutWrites]:
         """The held checkpoint, with every channel that changed in those skipped before it."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from langgraph.checkpoint.base import CheckpointTuple
 
-from warlock_graph._state.encoding import TAG, decode, encode, jsonable, plain
+from warlock_graph._state.encoding import decode
 from warlock_graph._state.records import (
     FORMAT,
     OUTCOMES,
@@ -45,20 +45,6 @@ _RECORDS = (TURN, RUN, OUTCOMES, SESSION)
 
 def mark(turn_id: str) -> str:
     return digest(turn_id)[:6] + " "
-
-
-def input_key(value: Any) -> str:
-    return digest(_in_order(jsonable(encode(plain(value)))))
-
-
-def _in_order(value: Any) -> Any:
-    """A dict that is stored as pairs is the same input in any order."""
-    if isinstance(value, list):
-        return [_in_order(part) for part in value]
-    if not isinstance(value, dict):
-        return value
-    parts = {key: _in_order(part) for key, part in value.items()}
-    return {**parts, "value": sorted(parts["value"], key=digest)} if value.get(TAG) == "dict" else parts
 
 
 @dataclass(frozen=True)

@@ -10,17 +10,18 @@ from warlock_graph._models.compaction import Compactor
 from warlock_graph._runtime.drivers import Steps
 from warlock_graph._runtime.invocation import emit_result, result_of
 from warlock_graph._runtime.limits import check_id, check_size
+from warlock_graph._runtime.meter import Meter
+from warlock_graph._runtime.node_context import NodeContext
 from warlock_graph._runtime.run_context import RunContext
 from warlock_graph._sessions.admission import Action, CallKind, admit
-from warlock_graph._sessions.latest_checkpoint import IDLE, ROLLED_BACK, LatestCheckpoint, input_key
+from warlock_graph._sessions.latest_checkpoint import IDLE, ROLLED_BACK, LatestCheckpoint
 from warlock_graph._sessions.session import STORE_GRACE_SECONDS, Session
 from warlock_graph._sessions.turn_runner import TurnRunner
 from warlock_graph._state.encoding import decode
-from warlock_graph._state.records import TURN, digest
-from warlock_graph.context import Context
+from warlock_graph._state.records import TURN, digest, input_key
 from warlock_graph.errors import DRIFT, LEASE_LOST, SESSION_BUSY, SESSION_PAUSED, STORE_FAILED, WarlockError, invalid
 from warlock_graph.results import Question, TurnResult
-from warlock_graph.usage import Meter, usage_of
+from warlock_graph.usage import usage_of
 
 
 @dataclass
@@ -63,7 +64,7 @@ class SessionCall:
     def _held(self, run: RunContext) -> Steps[TurnResult | None]:
         latest = yield from run.deadline.limit(self.session.latest(), STORE_GRACE_SECONDS)
         loaded = {"session_id": run.session_id, "status": latest.status, "turn_index": latest.next_index}
-        run.events.emit("orchestrator.session.loaded", **loaded)
+        run.emit("orchestrator.session.loaded", **loaded)
         self._latest = latest
         kind, earlier = yield from self._identify(run, latest)
         turn = TurnRunner(self.session, self.graph, latest, run)
@@ -126,6 +127,6 @@ class SessionCall:
     def _compacted(self, run: RunContext, result: TurnResult) -> Steps[TurnResult]:
         if self.compactor is None or run.run_state is None or result.report.status != "awaiting-input":
             return result
-        ctx = Context(run.run_state, run.history, run.context, result.report.iterations)
+        ctx = NodeContext(run, run.run_state, {}, run.config or {}).context()
         compaction, handed_over = yield from self.compactor.after_turn(run, ctx, run.config or {})
         return replace(result, compaction=None if handed_over else compaction, usage=usage_of(run.meter.counts))

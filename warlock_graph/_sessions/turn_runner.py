@@ -10,6 +10,7 @@ from langgraph.types import Command, Interrupt
 from warlock_graph._langgraph import Graph, with_saver
 from warlock_graph._runtime.drivers import Steps
 from warlock_graph._runtime.invocation import as_warlock_error, graph_input, invoke, result_of
+from warlock_graph._runtime.meter import Meter
 from warlock_graph._runtime.run_context import RunContext
 from warlock_graph._runtime.run_state import RunState
 from warlock_graph._sessions.checkpoint_writer import CheckpointWriter
@@ -21,7 +22,6 @@ from warlock_graph._state.encoding import decode, encode, plain
 from warlock_graph._state.records import TURN
 from warlock_graph.errors import DRIFT, INVALID_INPUT, RECOVERY_EXHAUSTED, WarlockError
 from warlock_graph.results import Question, TurnResult
-from warlock_graph.usage import Meter
 
 MAX_RECOVERIES = 3
 
@@ -49,7 +49,7 @@ class TurnRunner:
         except WarlockError as error:
             return self._result(error)
         migration = self.run.supervisor.migration_from(self.latest.values[TURN]["signature"])
-        self.run.events.emit("orchestrator.drift.checked", changes=migration.changes())
+        self.run.emit("orchestrator.drift.checked", changes=migration.changes())
         writer.mark_changed(changed)
         if answers is not None:  # Saved first: LangGraph keeps an answer only once the node that took it is done.
             yield from writer.note("answered", answers=encode(plain(answers)))
@@ -62,7 +62,7 @@ class TurnRunner:
             )
             return (yield from self._roll_back(writer, WarlockError(message, RECOVERY_EXHAUSTED)))
         answers = answers or self.latest.answers
-        self.run.events.emit("supervisor.starting", name=self.run.supervisor.name, **self._where())
+        self.run.emit("supervisor.starting", name=self.run.supervisor.name, **self._where())
         return (yield from self._run(writer, start, Command(resume=answers) if answers else None))
 
     def show_pause(self) -> Steps[TurnResult]:
@@ -119,7 +119,7 @@ class TurnRunner:
         return self.session.turn_result(result, self.run.turn_id, self.latest.next_index, **more)
 
     def _persisted(self, result: TurnResult) -> TurnResult:
-        self.run.events.emit("orchestrator.checkpoint.persisted", status=result.report.status, **self._where())
+        self.run.emit("orchestrator.checkpoint.persisted", status=result.report.status, **self._where())
         return result
 
     def _where(self) -> dict[str, Any]:

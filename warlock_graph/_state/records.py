@@ -1,18 +1,28 @@
-"""The records of a run, as the private channels hold them. These shapes are part of stored format 1.
+"""The records of a run, as the private channels hold them. These shapes are part of the stored format.
+
+A field that format 1 lacks is `NotRequired`, so its records are read as they are.
 
 Whatever came from a user or a model is kept encoded, and is decoded where it is read.
 """
 
 import hashlib
 import json
-from typing import Any
+from typing import Any, NotRequired
 
 from typing_extensions import TypedDict
 
-from warlock_graph.errors import DRIFT, MAX_ITERATIONS, MaxIterationsError, WarlockError
+from warlock_graph._state.encoding import TAG, encode, jsonable, plain
+from warlock_graph.errors import (
+    BUDGET_EXCEEDED,
+    DRIFT,
+    MAX_ITERATIONS,
+    BudgetExceeded,
+    MaxIterationsError,
+    WarlockError,
+)
 from warlock_graph.usage import Counts
 
-FORMAT = 1
+FORMAT = 2
 
 TURN = "_warlock_turn"
 RUN = "_warlock_run"
@@ -42,6 +52,14 @@ class TurnRecord(TypedDict):
     signature: Signature | None
     kept: Any  # Stored keys that this definition does not know.
     thread: "ThreadPosition | None"
+    screened: NotRequired[bool]  # False until every `before` hook has run. Under `execute`, never stored so.
+    input_key: NotRequired[
+        str
+    ]  # A digest of the message as it was sent, where a hook or an attachment makes it differ.
+    had_context: NotRequired[bool]
+    had_history: NotRequired[bool]
+    active: NotRequired[str]  # The active intent, as the turn found it.
+    last_path: NotRequired[list[list[str]]]
 
 
 class ThreadPosition(TypedDict):
@@ -62,10 +80,13 @@ class DecisionRecord(TypedDict):
     next: list[str]  # Empty to end the run.
     reasoning: Any
     at: float
+    tasks: NotRequired[dict[str, Any]]  # If there are any: the input of everything dispatched, by its outcome's key.
+    note: NotRequired[Any]  # From a handoff.
+    by_model: NotRequired[bool]
 
 
 class OutcomeRecord(TypedDict):
-    """What one intent did in one iteration."""
+    """What one intent did in one iteration. Its key is the intent's name or, for a task, `name:index`."""
 
     output: Any
     merged: list[str] | None  # The keys written, or None if the intent declares no output.
@@ -77,6 +98,9 @@ class OutcomeRecord(TypedDict):
     seconds: float
     usage: Counts  # The run's total so far.
     version: str | None
+    messages: NotRequired[Any]  # With a transcript: its agent's tool calls and their results.
+    handoffs: NotRequired[Any]  # Each an intent, or None to give the work back, and a note.
+    streamed: NotRequired[bool]  # Whether its text was sent as it came.
 
 
 class IterationRecord(TypedDict):
@@ -91,12 +115,20 @@ class RunRecord(TypedDict):
 
     iterations: list[IterationRecord]
     decision: DecisionRecord | None  # None while a classifier or router is still to be asked.
-    ask: str | None  # Which of those two.
+    ask: str | None  # The node of ours that runs next, if it is not `finish`.
     may_end: bool
     feedback: Any
     classification: Any
     usage: Counts
     ended: float | None
+    given_back: NotRequired[list[str]]
+    reply: NotRequired[Any]  # From `merge` or a hook.
+    merged: NotRequired[bool]
+    blocked: NotRequired[bool]
+    over_budget: NotRequired[bool]
+    active: NotRequired[str | None]  # The active intent, as the turn leaves it.
+    memories: NotRequired[Any]  # Until the run ends.
+    start: NotRequired[Any]  # The state to go back to if the run is blocked. Until the run ends.
 
 
 class MemoRecord(TypedDict):
@@ -114,6 +146,7 @@ class SessionRecord(TypedDict):
     path: list[list[str]]
     memo: MemoRecord | None
     output_only: list[str]  # Keys whose channels hold what `output` made of them, rather than the state.
+    active: NotRequired[str | None]
 
 
 def new_run() -> RunRecord:
@@ -127,7 +160,16 @@ def path_of(record: RunRecord) -> list[list[str]]:
 
 
 def times_run(record: RunRecord, intent: str) -> int:
-    return sum(intent in each["outcomes"] for each in record["iterations"])
+    return sum(intent in each["decision"]["next"] for each in record["iterations"])
+
+
+def dispatched(decision: DecisionRecord) -> list[str]:
+    """The keys of the outcomes that a decision will have, in order."""
+    return list(decision.get("tasks") or decision["next"])
+
+
+def intent_of(key: str) -> str:
+    return key.partition(":")[0]
 
 
 def failure_of(error: WarlockError) -> ErrorRecord:
@@ -135,9 +177,8 @@ def failure_of(error: WarlockError) -> ErrorRecord:
 
 
 def error_of(failure: ErrorRecord, cause: BaseException | None = None) -> WarlockError:
-    error = (MaxIterationsError if failure["code"] == MAX_ITERATIONS else WarlockError)(
-        failure["message"], failure["code"]
-    )
+    kind = {MAX_ITERATIONS: MaxIterationsError, BUDGET_EXCEEDED: BudgetExceeded}.get(failure["code"], WarlockError)
+    error = kind(failure["message"], failure["code"])
     error.__cause__ = cause
     return error
 
@@ -153,3 +194,17 @@ def check_format(stored: int) -> None:
             "Upgrade warlock-graph.",
             DRIFT,
         )
+
+
+def input_key(value: Any) -> str:
+    return digest(_in_order(jsonable(encode(plain(value)))))
+
+
+def _in_order(value: Any) -> Any:
+    """A dict that is stored as pairs is the same input in any order."""
+    if isinstance(value, list):
+        return [_in_order(part) for part in value]
+    if not isinstance(value, dict):
+        return value
+    parts = {key: _in_order(part) for key, part in value.items()}
+    return {**parts, "value": sorted(parts["value"], key=digest)} if value.get(TAG) == "dict" else parts

@@ -9,10 +9,11 @@ from typing import get_origin
 from langchain_core.runnables import Runnable
 
 from warlock_graph._config.config import ROUTER, Learned, SupervisorConfig, config_of
-from warlock_graph._config.targets import first_collision, targets_of
+from warlock_graph._config.targets import Target, first_collision, keyed, targets_of
 from warlock_graph._graph import edges
 from warlock_graph._state.annotations import options
 from warlock_graph._state.output_schemas import return_annotation
+from warlock_graph._state.records import intent_of
 from warlock_graph.declarations import Agent, Classifier
 
 ALIKE = 0.7
@@ -112,12 +113,14 @@ def _shared_keys(supervisor: SupervisorConfig) -> Iterator[Finding]:
 
 
 def _fixed_fan_outs(supervisor: SupervisorConfig) -> Iterator[Finding]:
-    fan_outs: dict[str, Sequence[str]] = {"`initial_intent`": supervisor.initial}
+    fan_outs: dict[str, Sequence[Target]] = {"`initial_intent`": supervisor.initial}
     for name, intent in supervisor.intents.items():
         if intent.declared.next is not None and not callable(intent.declared.next):
             fan_outs[f"`next` of {name!r}"] = targets_of(supervisor, intent.declared.next)
     for what, names in fan_outs.items():
-        if collision := first_collision(supervisor, {name: supervisor.intents[name].keys for name in names}):
+        if collision := first_collision(
+            supervisor, {key: supervisor.intents[intent_of(key)].keys for key in keyed(names)}
+        ):
             yield Finding(
                 "SHARED_KEY",
                 f"Under {what}, {collision}. The run fails if two of them set it.",

@@ -17,6 +17,7 @@ from warlock_graph._models.choosing import Rung
 from warlock_graph._runtime.drivers import Steps, call, either
 from warlock_graph._runtime.execution import accept
 from warlock_graph._runtime.invocation import as_warlock_error
+from warlock_graph._runtime.meter import Meter
 from warlock_graph._runtime.node_context import NodeContext
 from warlock_graph._runtime.run_context import RunContext
 from warlock_graph._runtime.run_state import RunState
@@ -25,7 +26,6 @@ from warlock_graph.declarations import Agent, Classifier
 from warlock_graph.errors import WarlockError, invalid
 from warlock_graph.results import Classification
 from warlock_graph.routing.scores import Cost, Score, ScoredCase, tally
-from warlock_graph.usage import Meter
 
 FALLBACK = "fallback"
 SESSION_ID = "score"  # What an orchestrator's callbacks see. No such session is read or made.

@@ -2,12 +2,12 @@
 
 import time
 from dataclasses import asdict
-from typing import Any
+from typing import Any, cast
 
 from langgraph.graph import END
 
 from warlock_graph._config.config import CLASSIFIER, ROUTER, SupervisorConfig
-from warlock_graph._config.targets import BadTargets, certain_collision, targets_of
+from warlock_graph._config.targets import BadTargets, Target, certain_collision, names_in, targets_of
 from warlock_graph._models.chat_model import ChatModel
 from warlock_graph._models.choosing import NoUsableAnswer, ask_router, rung_for
 from warlock_graph._models.prompts import show_path
@@ -15,6 +15,7 @@ from warlock_graph._runtime.drivers import Steps
 from warlock_graph._runtime.node_context import NodeContext
 from warlock_graph._state.encoding import encode, plain
 from warlock_graph._state.records import DecisionRecord, path_of
+from warlock_graph.declarations import Model
 from warlock_graph.errors import INVALID_ROUTE, STATE_COLLISION, UNSATISFIED, MaxIterationsError, WarlockError
 from warlock_graph.results import Verdict
 
@@ -24,7 +25,9 @@ class Decider:
 
     def __init__(self, supervisor: SupervisorConfig) -> None:
         self.rungs = [rung_for(each) for each in supervisor.classifiers]
-        self._router_model = supervisor.router and ChatModel(supervisor.router.model, supervisor.router.method)
+        self._router_model = supervisor.router and ChatModel(
+            cast(Model, supervisor.router.model), supervisor.router.method
+        )
 
     def first(self, node: NodeContext) -> Steps[None]:
         if self.rungs:
@@ -53,7 +56,7 @@ class Decider:
     def by_classifier(self, node: NodeContext) -> Steps[None]:
         for rung in self.rungs:
             try:
-                with node.run.meter.charging(CLASSIFIER):
+                with node.run.charging(CLASSIFIER):
                     picked = yield from rung(node)
             except NoUsableAnswer as error:
                 return _fall_back(node, error)
@@ -67,7 +70,7 @@ class Decider:
     def by_router(self, node: NodeContext) -> Steps[None]:
         assert node.supervisor.router and self._router_model
         try:
-            with node.run.meter.charging(ROUTER):
+            with node.run.charging(ROUTER):
                 targets, reasoning = yield from ask_router(node.supervisor.router, self._router_model, node)
         except NoUsableAnswer as error:
             return _fall_back(node, error)
@@ -76,12 +79,12 @@ class Decider:
     def _by_route_or_router(self, node: NodeContext) -> Steps[None]:
         if node.supervisor.route is None:
             return node.update(decision=None, ask=ROUTER)
-        with node.run.meter.charging(ROUTER):
+        with node.run.charging(ROUTER):
             routed = yield from node.callback("`route`", node.supervisor.route, node.context())
         return decide(node, "route", _targets(node.supervisor, routed, "`route`"))
 
 
-def decide(node: NodeContext, source: str, targets: list[str], reasoning: Any = None) -> None:
+def decide(node: NodeContext, source: str, targets: list[Target], reasoning: Any = None) -> None:
     """Record a decision that names valid intents, or none to end, unless a rule forbids it."""
     if not targets and node.iterations and not node.record["may_end"]:
         raise WarlockError(
@@ -90,12 +93,16 @@ def decide(node: NodeContext, source: str, targets: list[str], reasoning: Any = 
             UNSATISFIED,
         )
     if targets and node.iterations >= node.supervisor.max_iterations:
-        raise MaxIterationsError(_explain_cap(node, source, targets))
+        raise MaxIterationsError(_explain_cap(node, source, names_in(targets)))
     if collision := certain_collision(node.supervisor, targets):
         raise collision_error(collision)
     stored = encode(plain(reasoning, lenient=True))
-    node.update(decision=DecisionRecord(source=source, next=targets, reasoning=stored, at=time.time()), ask=None)
-    node.emit("supervisor.decided", iteration=node.iterations, source=source, next=targets[:], reasoning=reasoning)
+    node.update(
+        decision=DecisionRecord(source=source, next=names_in(targets), reasoning=stored, at=time.time()), ask=None
+    )
+    node.emit(
+        "supervisor.decided", iteration=node.iterations, source=source, next=names_in(targets), reasoning=reasoning
+    )
 
 
 def collision_error(collision: str) -> WarlockError:
@@ -110,8 +117,8 @@ def _fall_back(node: NodeContext, error: WarlockError) -> None:
     decide(node, "fallback", [node.supervisor.fallback], str(error))
 
 
-def _declared_next(node: NodeContext, ran: list[str]) -> Steps[list[str] | None]:
-    joined: list[str] = []
+def _declared_next(node: NodeContext, ran: list[str]) -> Steps[list[Target] | None]:
+    joined: list[Target] = []
     for name in ran:
         what, declared = f"`next` of intent {name!r}", node.supervisor.intents[name].declared.next
         if callable(declared):
@@ -123,7 +130,7 @@ def _declared_next(node: NodeContext, ran: list[str]) -> Steps[list[str] | None]
     return [] if END in joined else _targets(node.supervisor, joined, "`next`, over all branches,")
 
 
-def _targets(supervisor: SupervisorConfig, value: Any, who: str) -> list[str]:
+def _targets(supervisor: SupervisorConfig, value: Any, who: str) -> list[Target]:
     try:
         return targets_of(supervisor, value)
     except BadTargets as problem:

@@ -8,10 +8,10 @@ from typing import Any
 from warlock_graph._config.config import EVALUATE
 from warlock_graph._config.targets import first_collision
 from warlock_graph._graph.nodes.decide import Decider, collision_error
+from warlock_graph._graph.slices import fold_shared_keys, set_keys
 from warlock_graph._runtime.drivers import Steps
 from warlock_graph._runtime.node_context import NodeContext
 from warlock_graph._state.encoding import as_text, decode, encode, plain
-from warlock_graph._state.keys import Key, type_of
 from warlock_graph._state.records import OUTCOMES, IterationRecord, OutcomeRecord, Values, error_of
 from warlock_graph.errors import SCHEMA_FAILED, WarlockError, caused_by
 from warlock_graph.results import Verdict
@@ -22,8 +22,8 @@ def evaluate(decider: Decider, node: NodeContext) -> Steps[Values]:
     before, iteration = node.run_state.state, node.iterations
     outcomes = _close_iteration(node)
     _raise_failures(node, outcomes)
-    with node.run.meter.charging(EVALUATE):
-        yield from _fold_shared_keys(node, outcomes)
+    with node.run.charging(EVALUATE):
+        yield from fold_shared_keys(node, outcomes)
         yield from _finalize_artifacts(node, outcomes)
         if len(outcomes) > 1 or node.run_state.state is not before:
             _check_whole_state(node)
@@ -52,21 +52,6 @@ def _raise_failures(node: NodeContext, outcomes: Mapping[str, OutcomeRecord]) ->
         raise collision_error(collision)
 
 
-def _fold_shared_keys(node: NodeContext, outcomes: Mapping[str, OutcomeRecord]) -> Steps[None]:
-    """Reducers run here rather than in a channel, so that they see decision order and may raise."""
-    for intent, outcome in outcomes.items():
-        schema = node.supervisor.intents[intent].schema
-        for name, update in decode(outcome["shared"]).items():
-            key, current = node.supervisor.state_schema.keys[name], node.run_state.state[name]
-            assert key.reducer is not None
-            if update is None:
-                continue
-            if current is not None:
-                typed = Key(name, [type_of(schema.model.model_fields[name])]).load(update) if schema else update
-                update = yield from node.callback(f"The reducer of {name!r}", key.reducer, key.load(current), typed)
-            _set(node, {name: update}, f"The reducer of {name!r} gave an invalid value")
-
-
 def _finalize_artifacts(node: NodeContext, outcomes: Mapping[str, OutcomeRecord]) -> Steps[None]:
     finalize = node.supervisor.finalize_artifacts
     for outcome in outcomes.values():
@@ -74,14 +59,7 @@ def _finalize_artifacts(node: NodeContext, outcomes: Mapping[str, OutcomeRecord]
             _check_whole_state(node)
             state, artifacts = node.context().state, decode(outcome["artifacts"])
             patch = yield from node.callback("`finalize_artifacts`", finalize, state, artifacts)
-            _set(node, {} if patch is None else patch, "`finalize_artifacts` gave invalid keys")
-
-
-def _set(node: NodeContext, patch: Any, what: str) -> None:
-    try:
-        node.advance(state={**node.run_state.state, **node.supervisor.state_schema.check_patch(patch)})
-    except ValueError as error:
-        raise WarlockError(f"{what}: {error}", SCHEMA_FAILED) from error
+            set_keys(node, {} if patch is None else patch, "`finalize_artifacts` gave invalid keys")
 
 
 def _check_whole_state(node: NodeContext) -> None:

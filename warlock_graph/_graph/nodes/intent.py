@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from typing import Any
 
 from langchain_core.runnables.config import merge_configs, var_child_runnable_config
 from langgraph.errors import GraphBubbleUp, ParentCommand
@@ -10,8 +9,9 @@ from langgraph.runtime import get_runtime
 from langgraph.types import RetryPolicy
 
 from warlock_graph._config.config import IntentConfig
+from warlock_graph._graph.slices import merge_answer
 from warlock_graph._models.agents import Answer
-from warlock_graph._models.chat_model import Unusable, parse_object
+from warlock_graph._models.chat_model import Unusable
 from warlock_graph._models.intent_runners import runner_for
 from warlock_graph._models.streaming import TokenForwarder
 from warlock_graph._runtime.deadline import Deadline, Expired
@@ -19,7 +19,7 @@ from warlock_graph._runtime.drivers import Steps
 from warlock_graph._runtime.node_context import CallbackFailed, NodeContext
 from warlock_graph._state.encoding import decode, encode, plain
 from warlock_graph._state.records import CAUSES, OUTCOMES, OutcomeRecord, Values, failure_of
-from warlock_graph.context import Context
+from warlock_graph.context import Context, Dispatch
 from warlock_graph.errors import INTENT_FAILED, SCHEMA_FAILED, WarlockError, caused_by
 from warlock_graph.events import STREAMING
 
@@ -45,7 +45,7 @@ class IntentNode:
     def __call__(self, node: NodeContext) -> Steps[Values]:
         name, started = self.intent.name, time.monotonic()
         where = {"intent": name, "iteration": node.iterations}
-        outcome, ctx = _blank_outcome(node), node.context(intent=name)
+        outcome, ctx = _blank_outcome(node), node.context(dispatch=Dispatch(name))
         node.emit("supervisor.intent.starting", **where)
         try:
             writes = yield from self._attempt(node, ctx, outcome)
@@ -66,7 +66,7 @@ class IntentNode:
             answer = yield from self._run_unit(node, ctx, forwarder)
             try:
                 outcome["artifacts"] = encode(plain({**ctx.artifacts, **answer.artifacts}, lenient=True))
-                writes = self._merge(node, answer, outcome)
+                writes = merge_answer(node, self.runner, answer, outcome)
             except Exception as error:
                 raise caused_by(error, f"The result of intent {name!r} is not valid", SCHEMA_FAILED) from error
             if forwarder is not None and outcome["output"] is not None:
@@ -82,7 +82,7 @@ class IntentNode:
         config = self.runner.prepare(node, config)
         var_child_runnable_config.set(config)
         try:
-            with node.run.meter.charging(name):
+            with node.run.charging(name):
                 steps = self.runner.run(node, ctx, node.named(name, config))
                 timeout = self.intent.declared.timeout
                 return (yield from steps if timeout is None else Deadline(timeout).limit(steps))
@@ -103,41 +103,6 @@ class IntentNode:
             return None
         where = {"intent": self.intent.name, "iteration": node.iterations}
         return TokenForwarder(lambda delta: node.emit(STREAMING, delta=delta, **where))
-
-    def _merge(self, node: NodeContext, answer: Answer, outcome: OutcomeRecord) -> Values:
-        """Fill in the outcome, and give the writes of its slice."""
-        state_schema = node.supervisor.state_schema
-        try:
-            if (typed := self._slice(answer)) is None:
-                outcome["output"], outcome["text"] = encode(plain(answer.value, lenient=True)), encode(answer.text)
-                return {}
-            shared = {name: plain(value) for name, value in typed.items() if state_schema.keys[name].reducer}
-            own = {name: state_schema.keys[name].store(value) for name, value in typed.items() if name not in shared}
-            if state_schema.model is not None and own:
-                state_schema.view({**node.run_state.state, **own})
-        except Exception:
-            outcome["output"], outcome["merged"] = encode(plain(answer.value, lenient=True)), []
-            raise
-        streamed = self.intent.declared.stream_to
-        outcome["output"] = encode(plain(typed.get(streamed)) if streamed else own | shared)
-        outcome["merged"], outcome["shared"] = list(typed), encode(shared)
-        return {
-            channel: encode(value) for name, value in own.items() for channel in {name, state_schema.keys[name].channel}
-        }
-
-    def _slice(self, answer: Answer) -> dict[str, Any] | None:
-        value, schema, streamed = answer.value, self.intent.schema, self.intent.declared.stream_to
-        if streamed is not None:
-            text = answer.text if answer.text is not None else value
-            if not isinstance(text, str | None):
-                raise ValueError(f"stream_to={streamed!r} needs text, and it gave a {type(value).__name__}")
-            return {} if text is None else {streamed: text}
-        if schema is None:
-            return None
-        if value is None and self.runner.is_function:
-            return {}
-        given = parse_object(value) if isinstance(value, str) and not self.runner.is_function else value
-        return schema.cut(given, from_model=not self.runner.is_function)
 
     def _is_retried(self, error: BaseException) -> bool:
         policy = self.intent.declared.retry
