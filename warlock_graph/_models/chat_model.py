@@ -4,26 +4,38 @@ import inspect
 import json
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, cast
 
-from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
-from langchain_core.runnables import Runnable, RunnableConfig, RunnableWithFallbacks
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableSequence, RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
 from pydantic import BaseModel
 
+from warlock_graph._models.finish_reasons import (
+    CUT_OFF,
+    FILTERED,
+    REFUSED,
+    lost_its_refusal,
+    refusal_of,
+    why_unfinished,
+)
+from warlock_graph._models.history import conversation
 from warlock_graph._models.json_schemas import Schema, strict_form
+from warlock_graph._models.reasoning import without_reasoning
 from warlock_graph._runtime.drivers import Steps, blocking, either
 from warlock_graph._state.messages import text_of
-from warlock_graph.declarations import Model
+from warlock_graph.declarations import Model, unwrapped
 from warlock_graph.errors import HINT
 
-_THINKING = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)
-_FENCE = re.compile(r"```(?:json)?\s*(?=\{)", re.IGNORECASE)
+_FENCE = re.compile(r"```(?:json)?\s*+(?=\{)", re.IGNORECASE)
 _JSON = json.JSONDecoder(strict=False)
 _UNUSABLE_ERRORS = {  # By name, so that OpenAI's client need not be imported.
-    "LengthFinishReasonError": "was cut off before the JSON ended. Be brief.",
-    "ContentFilterFinishReasonError": "was stopped by the content filter.",
-    "OpenAIRefusalError": "was a refusal.",
+    "LengthFinishReasonError": CUT_OFF,
+    "ContentFilterFinishReasonError": FILTERED,
+    "OpenAIRefusalError": REFUSED,
+    "OutputParserException": "was not in the form that was asked for.",
 }
 
 
@@ -31,8 +43,11 @@ class Unusable(ValueError):
     """A model answered, but not with what was asked for. `problem` continues "the answer ..."."""
 
     def __init__(self, problem: str) -> None:
-        super().__init__(f"the model's answer {problem}")
+        super().__init__(problem)
         self.problem = problem
+
+    def __str__(self) -> str:
+        return f"the model's answer {self.problem}"
 
 
 class ChatModel:
@@ -54,6 +69,9 @@ class ChatModel:
     def text(self, messages: Sequence[BaseMessage], config: RunnableConfig) -> Steps[str]:
         model = self._model or (yield from blocking(self.load))
         answer = yield from either(model.invoke, model.ainvoke, messages, config)
+        if isinstance(answer, BaseMessage) and lost_its_refusal(answer):
+            whole = model.bind(stream=False)
+            answer = yield from either(whole.invoke, whole.ainvoke, messages, config)
         return answer_text(answer) if isinstance(answer, BaseMessage) else str(answer)
 
     def json(self, messages: Sequence[BaseMessage], schema: Schema, config: RunnableConfig) -> Steps[dict[str, Any]]:
@@ -62,7 +80,7 @@ class ChatModel:
         if key not in self._structured:
             self._structured[key] = yield from blocking(self._bind, schema)
         if self._method == "json_mode":  # The only method that does not send the schema.
-            messages = [SystemMessage(f"Answer with JSON that fits this schema: {key}"), *messages]
+            messages = conversation(f"Answer with JSON that fits this schema: {key}", messages[:-1], messages[-1])
         model = self._structured[key]
         try:
             answer = yield from either(model.invoke, model.ainvoke, messages, config)
@@ -70,24 +88,50 @@ class ChatModel:
             raise_if_unusable(error)
             suggest_method(error)
             raise
-        return object_in(answer["raw"], answer["parsed"])
+        return object_in(answer) if isinstance(answer, AIMessage) else object_in(answer["raw"], answer["parsed"])
 
     def _bind(self, schema: Schema) -> Runnable[Any, Any]:
-        def structured(model: Any, settings: dict[str, Any]) -> Any:
-            options: dict[str, Any] = {"method": self._method} if self._method else {}
-            if "strict" not in inspect.signature(model.with_structured_output).parameters:
-                own = {name: value for name, value in settings.items() if name in vars(model)}
-                model = model.model_copy(update=own) if own else model
-                return model.with_structured_output(schema, include_raw=True, **options)
-            strict = strict_form(schema) if self._method in (None, "json_schema") else None
-            options |= {"strict": True} if strict else {}
-            return model.with_structured_output(strict or schema, include_raw=True, **settings | options)
+        return _rewrapped(self.load(), partial(_structured, schema, self._method), {})
 
-        return _rewrapped(self.load(), structured, {})
+
+def _structured(schema: Schema, method: str | None, model: Any, settings: dict[str, Any]) -> Any:
+    """The model, asked for the schema in its client's way, with the `settings` that were bound to it."""
+    parameters = inspect.signature(model.with_structured_output).parameters
+    options: dict[str, Any] = {**(settings if "strict" in parameters else {}), **({"method": method} if method else {})}
+    # Bedrock's client takes `strict` too, but most of its models refuse it.
+    if "strict" in parameters and getattr(parameters.get("method"), "default", None) == "json_schema":
+        if method in (None, "json_schema") and (strict := strict_form(schema)):
+            schema, options["strict"] = strict, True
+    elif own := {name: value for name, value in settings.items() if name in vars(model)}:
+        model = model.model_copy(update=own)
+    chain = model.with_structured_output(schema, include_raw=False, **options)
+    if isinstance(chain, RunnableSequence) and isinstance(unwrapped(chain.first), BaseChatModel):
+        # The steps after it lose JSON that came as text, and take quadratic time over a run of spaces.
+        return chain.first
+    return model.with_structured_output(schema, include_raw=True, **options)
 
 
 def answer_text(message: BaseMessage) -> str:
-    return text_of(message) or str(message.additional_kwargs.get("refusal") or "")
+    """What a model said, without its reasoning; of a refusal, its words. Raises Unusable if it did not answer."""
+    if not isinstance(message, AIMessage):
+        return text_of(message)
+    raise_if_unfinished(message)
+    if message.invalid_tool_calls and not message.tool_calls:
+        raise Unusable("was a tool call whose arguments were not valid JSON.")
+    return _after_reasoning(text_of(message)) or refusal_of(message)
+
+
+def raise_if_unfinished(message: BaseMessage) -> None:
+    """For an answer that was cut off, filtered or withheld. A refusal in the model's own words is finished."""
+    problem = why_unfinished(message)
+    if problem and not (problem == REFUSED and refusal_of(message)):
+        raise Unusable(problem)
+
+
+def _after_reasoning(text: str) -> str:
+    if (answer := without_reasoning(text)) is None:
+        raise Unusable("ended inside its reasoning.")
+    return answer
 
 
 def suggest_method(error: Exception) -> None:
@@ -129,10 +173,9 @@ def _reporting_usage(model: Any) -> Any:
 
 
 def object_in(raw: AIMessage, parsed: Any = None) -> dict[str, Any]:
-    if raw.additional_kwargs.get("refusal"):
-        raise Unusable("was a refusal.")
-    if raw.response_metadata.get("finish_reason") == "length":
-        raise Unusable(_UNUSABLE_ERRORS["LengthFinishReasonError"])
+    raise_if_unfinished(raw)
+    if refusal_of(raw):
+        raise Unusable(REFUSED)
     if raw.tool_calls:
         return raw.tool_calls[0]["args"]
     text = text_of(raw) or next((each["args"] or "" for each in raw.invalid_tool_calls), "")
@@ -142,8 +185,8 @@ def object_in(raw: AIMessage, parsed: Any = None) -> dict[str, Any]:
 
 
 def parse_object(text: str) -> dict[str, Any]:
-    """The JSON object in a text, which may be fenced or follow a `<think>` block."""
-    text = _THINKING.sub("", text).strip()
+    """The JSON object in a text, which may be fenced or follow the model's reasoning."""
+    text = _after_reasoning(text).strip()
     if not text:
         raise Unusable("was empty.")
     fence = None if text.startswith("{") else _FENCE.search(text)

@@ -1,60 +1,82 @@
-"""Windows on a history that keep each tool call with its results."""
+"""Windows on a history, and the conversation that a model is sent."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
+from warlock_graph._models.prompts import sendable, tagged
+from warlock_graph._models.tool_exchanges import callers_of, paired
 from warlock_graph._runtime.drivers import Steps
 from warlock_graph._runtime.node_context import CallbackFailed, NodeContext
-from warlock_graph._state.messages import call_ids, text_of, to_messages
+from warlock_graph._state.messages import text_of, to_messages
 from warlock_graph.declarations import Window
 from warlock_graph.errors import explain
 
+NO_TEXT = "(no text)"
+"""What the user says where providers need a user's message, and there is none or it is blank."""
 
-def windowed(node: NodeContext, window: Window) -> Steps[list[BaseMessage]]:
-    history = node.run.history
+_ROLES: dict[str, type[BaseMessage]] = {"assistant": AIMessage, "system": SystemMessage, "developer": SystemMessage}
+_REASONING = ("reasoning", "reasoning_content", "thinking", "redacted_thinking")
+
+
+def windowed(node: NodeContext, window: Window, intent: str | None = None) -> Steps[list[BaseMessage]]:
+    """The part of the history that `intent` sees; with no intent, the part that routers and classifiers see."""
+    history = node.run.history_for(intent)
     if isinstance(window, int):
         picked = list(history[safe_cut(history, len(history) - window) :])
+        if intent is not None and len(history) >= window:
+            picked = picked[_first_question(picked) :]
     else:
         chosen = yield from node.callback("The history window", window, list(history))
         try:
             picked = _with_partners(history, to_messages(chosen))
         except Exception as error:
             raise CallbackFailed(f"The history window must return messages. {explain(error)}") from error
-    if history and isinstance(history[0], SystemMessage) and history[0] not in picked[:1]:
+    if history and isinstance(history[0], SystemMessage) and history[0] not in picked:
         picked.insert(0, history[0])
-    return _answered_only(picked)
+    return list(paired(picked))
+
+
+def conversation(
+    system_prompt: str | None, history: Sequence[BaseMessage], message: BaseMessage, *, has_own_system: bool = False
+) -> list[BaseMessage]:
+    """Copies of the messages that every provider takes: one system message at most, then the user, and none blank.
+
+    `has_own_system` is for a graph that may put a system message of its own first. Ours then goes as a user's.
+    """
+    *earlier, last = (_standard(sendable(each)) for each in [SystemMessage(system_prompt or ""), *history, message])
+    if _is_blank(last) or isinstance(last, SystemMessage):
+        earlier, last = [*earlier, last], HumanMessage(NO_TEXT)
+    spoken = [each for each in paired([*earlier, last]) if not _is_blank(each)]
+    system = [each for each in spoken if isinstance(each, SystemMessage)]
+    turns = _with_calls_after_the_user(each for each in spoken if not isinstance(each, SystemMessage))
+    if system and has_own_system:
+        return [HumanMessage(tagged("system", "\n\n".join(map(text_of, system)))), *turns]
+    if not turns or not isinstance(turns[0], HumanMessage):
+        turns.insert(0, HumanMessage(NO_TEXT))
+    return [_as_one(system), *turns] if system else turns
 
 
 def safe_cut(messages: Sequence[BaseMessage], cut: int) -> int:
     """The latest index, up to `cut`, at which the messages can be split without parting a call from a result."""
-    cut = max(cut, 0)
-    uncalled: set[str | None] = set()
+    cut, callers = max(cut, 0), callers_of(messages)
     for index in reversed(range(len(messages))):
-        if index < cut and not uncalled:
+        if index < cut:
             break
-        message = messages[index]
-        if isinstance(message, ToolMessage) and index >= cut:
-            uncalled.add(message.tool_call_id)
-        elif uncalled.intersection(call_ids(message)):
-            uncalled.difference_update(call_ids(message))
-            if index < cut:  # The messages that this takes in may hold results of still earlier calls.
-                return safe_cut(messages, index)
+        cut = min(cut, callers[index])
     return cut
 
 
-def _callers(messages: Sequence[BaseMessage]) -> list[int]:
-    """For each tool result, the index of the message that called it; for any other message, its own."""
-    latest: dict[str | None, int] = {}
-    callers = []
-    for index, message in enumerate(messages):
-        latest.update(dict.fromkeys(call_ids(message), index))
-        callers.append(latest.get(message.tool_call_id, index) if isinstance(message, ToolMessage) else index)
-    return callers
+def _first_question(picked: Sequence[BaseMessage]) -> int:
+    """Where a full window starts: past the answer to a message that fell out of it, unless that is all it holds."""
+    opening = (index for index, each in enumerate(picked) if isinstance(each, HumanMessage | SystemMessage))
+    return safe_cut(picked, next(opening, 0))
 
 
 def _with_partners(history: Sequence[BaseMessage], picked: list[BaseMessage]) -> list[BaseMessage]:
-    callers = _callers(history)
+    callers = callers_of(history)
     caller_of = {id(message): caller for message, caller in zip(history, callers, strict=True)}
     exchanges: dict[int, list[BaseMessage]] = {}
     for message, caller in zip(history, callers, strict=True):
@@ -65,20 +87,46 @@ def _with_partners(history: Sequence[BaseMessage], picked: list[BaseMessage]) ->
     return completed
 
 
-def _answered_only(messages: list[BaseMessage]) -> list[BaseMessage]:
-    """Drop results without a call and calls without a result, which providers refuse. Other graphs leave both."""
-    callers = _callers(messages)
-    answered = {
-        (caller, each.tool_call_id)
-        for each, caller in zip(messages, callers, strict=True)
-        if isinstance(each, ToolMessage)
-    }
-    kept: list[BaseMessage] = []
-    for index, message in enumerate(messages):
-        if isinstance(message, AIMessage) and any((index, each) not in answered for each in call_ids(message)):
-            calls = [each for each in message.tool_calls if (index, each["id"]) in answered]
-            if calls or text_of(message):
-                kept.append(AIMessage(text_of(message), tool_calls=calls, id=message.id))
-        elif not isinstance(message, ToolMessage) or callers[index] != index:
-            kept.append(message)
-    return kept
+def _standard(message: BaseMessage) -> BaseMessage:
+    """Give a copy one of the four roles that all clients know, no blank text block, and a name that OpenAI takes."""
+    if not isinstance(message, HumanMessage | AIMessage | SystemMessage | ToolMessage):
+        message = _ROLES.get(getattr(message, "role", ""), HumanMessage)(content=message.content, id=message.id)
+    if isinstance(message.content, list):
+        message.content = [block for block in message.content if not _is_blank_text(block)] or ""
+    if message.name:
+        message.name = re.sub(r"[\s<|\\/>]", "_", message.name)
+    return message
+
+
+def _is_blank_text(block: Any) -> bool:
+    return not block.strip() if isinstance(block, str) else block.get("type") == "text" and not block["text"].strip()
+
+
+def _is_blank(message: BaseMessage) -> bool:
+    if isinstance(message, ToolMessage) or getattr(message, "tool_calls", None):
+        return False
+    if isinstance(message.content, str):
+        return not message.content.strip()
+    return all(isinstance(block, dict) and block.get("type") in _REASONING for block in message.content)
+
+
+def _with_calls_after_the_user(messages: Iterable[BaseMessage]) -> list[BaseMessage]:
+    """Gemini takes a tool call only after a user's message or a result, so it takes in the answers just before it."""
+    turns: list[BaseMessage] = []
+    for message in messages:
+        run = [message]
+        while getattr(message, "tool_calls", None) and turns and isinstance(turns[-1], AIMessage):
+            run.append(turns.pop())
+        turns.append(_as_one(run[::-1]))
+    return turns
+
+
+def _as_one(messages: Sequence[BaseMessage]) -> BaseMessage:
+    """The last of the messages, with the content of all."""
+    if len(messages) == 1:
+        return messages[0]
+    contents: list[Any] = [each.content for each in messages if each.content]
+    if all(isinstance(each, str) for each in contents):
+        return messages[-1].model_copy(update={"content": "\n\n".join(contents)})
+    lists = ([{"type": "text", "text": each}] if isinstance(each, str) else each for each in contents)
+    return messages[-1].model_copy(update={"content": [block for each in lists for block in each]})

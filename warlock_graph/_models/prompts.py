@@ -18,8 +18,8 @@ VALUE_CHARACTERS = 600
 ITERATIONS_SHOWN = 20
 
 _SLOT = re.compile(r"\{\{\s*(\w+)\s*\}\}")
-_LABELS = "history|has_run|state|earlier_answers|feedback|last_turn|input"
-_FORGED_LABEL = re.compile(rf"<(?=\s*/?\s*(?:{_LABELS})\s*>)", re.IGNORECASE)
+_LABELS = "history|has_run|state|earlier_answers|feedback|last_turn|input|system"
+_FORGED_LABEL = re.compile(rf"<(?=\s*+/?\s*+(?:{_LABELS})\s*+>)", re.IGNORECASE)
 
 _ROUTER = (
     "Choose which intents run next to deal with the input. Name several only if they can work in parallel. "
@@ -35,10 +35,10 @@ _SUMMARIZER = (
 
 def router_prompt(node: NodeContext, own_prompt: object, history: Sequence[BaseMessage]) -> list[BaseMessage]:
     situation = _joined(
-        _block("history", transcript(history)),
-        _block("has_run", "\n".join(_what_has_run(node))),
-        _block("state", _lines(node.run_state.state, VALUE_CHARACTERS)),
-        _block("feedback", decode(node.record["feedback"])),
+        tagged("history", transcript(history)),
+        tagged("has_run", "\n".join(_what_has_run(node))),
+        tagged("state", _lines(node.run_state.state, VALUE_CHARACTERS)),
+        tagged("feedback", decode(node.record["feedback"])),
         _input_block(node),
         'If the work is done, answer ["END"].' if node.record["may_end"] else "",
     )
@@ -50,7 +50,7 @@ def classifier_prompt(
 ) -> list[BaseMessage]:
     last_path = node.values[SESSION]["path"] if SESSION in node.values else []
     situation = _joined(
-        _block("history", transcript(history)), _block("last_turn", show_path(last_path)), _input_block(node)
+        tagged("history", transcript(history)), tagged("last_turn", show_path(last_path)), _input_block(node)
     )
     task = _CLASSIFIER if own_schema else f"{_CLASSIFIER} {_CLASSIFIER_FORMAT}"
     return [SystemMessage(_joined(own_prompt, task, *_menu(node.supervisor))), HumanMessage(situation)]
@@ -61,7 +61,7 @@ def repair_prompt(problem: str) -> HumanMessage:
 
 
 def summarizer_prompt(own_prompt: object, history: Sequence[BaseMessage]) -> list[BaseMessage]:
-    return [SystemMessage(_joined(own_prompt or _SUMMARIZER)), HumanMessage(_block("history", transcript(history)))]
+    return [SystemMessage(_joined(own_prompt or _SUMMARIZER)), HumanMessage(tagged("history", transcript(history)))]
 
 
 def agent_message(node: NodeContext, reads: Sequence[str] | None) -> HumanMessage:
@@ -75,9 +75,9 @@ def agent_message(node: NodeContext, reads: Sequence[str] | None) -> HumanMessag
     node.supervisor.results_in_use.update(*(each["outcomes"] for each in node.record["iterations"]))
     text = _joined(
         _inert(as_text(decode(node.run_state.turn["input"]))),
-        _block("state", _lines(state)),
-        _block("earlier_answers", "\n".join(answers)),
-        _block("feedback", decode(node.record["feedback"])),
+        tagged("state", _lines(state)),
+        tagged("earlier_answers", "\n".join(answers)),
+        tagged("feedback", decode(node.record["feedback"])),
     )
     if not node.run.attachments:
         return HumanMessage(text)
@@ -127,7 +127,7 @@ def _what_has_run(node: NodeContext) -> Iterable[str]:
 
 def _input_block(node: NodeContext) -> str:
     attached = f"\n({len(node.run.attachments)} attached)" if node.run.attachments else ""
-    return _block("input", as_text(decode(node.run_state.turn["input"])) + attached or " ")
+    return tagged("input", as_text(decode(node.run_state.turn["input"])) + attached or " ")
 
 
 def _lines(state: Mapping[str, Any], limit: int | None = None) -> str:
@@ -142,7 +142,7 @@ def _one_line(value: Any, limit: int | None) -> str:
     return text.replace("\n", "\n  ")  # Indented, so that a value cannot pass for the next entry.
 
 
-def _block(label: str, text: str | None) -> str:
+def tagged(label: str, text: str | None) -> str:
     return f"<{label}>\n{_inert(text)}\n</{label}>" if text else ""
 
 

@@ -43,7 +43,10 @@ def attachments_of(message: BaseMessage) -> list[Any]:
 
 
 def call_ids(message: BaseMessage) -> list[str | None]:
-    return [each["id"] for each in message.tool_calls] if isinstance(message, AIMessage) else []
+    """Of its tool calls, the malformed ones too."""
+    if not isinstance(message, AIMessage):
+        return []
+    return [each["id"] for each in message.tool_calls] + [each["id"] for each in message.invalid_tool_calls]
 
 
 def fingerprint(messages: Sequence[BaseMessage]) -> str:

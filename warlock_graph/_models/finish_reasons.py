@@ -1,0 +1,53 @@
+"""Why a model stopped, in any provider's words."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+
+CUT_OFF = "was cut off at the token limit."
+FILTERED = "was stopped by the provider's content filter."
+REFUSED = "was a refusal."
+MALFORMED = "was malformed, so the provider withheld it."
+
+_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
+_PROBLEMS = {
+    CUT_OFF: ("length", "max_tokens", "max_output_tokens", "model_length", "model_context_window", "context_exceeded"),
+    FILTERED: ("content_filter", "safety", "prohibited_content", "blocklist", "recitation", "spii"),
+    REFUSED: ("refusal",),
+    MALFORMED: ("error", "malformed", "unexpected_tool_call", "schema_enforcement_failed"),
+}
+
+
+def why_unfinished(message: BaseMessage) -> str | None:
+    """What kept the model from finishing, in words that continue "the answer ...". None if it finished."""
+    metadata = message.response_metadata
+    if metadata.get("stopReason") == "guardrail_intervened" and message.text:
+        return None  # The text is what the owner of the Bedrock guardrail wrote for this case.
+    if _inside(metadata, "prompt_feedback", "block_reason") not in (None, 0, "BLOCKED_REASON_UNSPECIFIED"):
+        return FILTERED
+    # The provider's own word comes first: it says more, and older clients have no normalised one.
+    reasons = [*map(metadata.get, _KEYS), _inside(metadata, "incomplete_details", "reason")]
+    for reason in filter(None, [*reasons, metadata.get("normalized_finish_reason")]):
+        for problem, words in _PROBLEMS.items():
+            if str(reason).lower().startswith(words):  # A reason that two chunks carried comes doubled.
+                return problem
+    return None
+
+
+def refusal_of(message: BaseMessage) -> str:
+    """The words in which an OpenAI model declined, which are kept apart from its text."""
+    blocks = [each for each in message.content if isinstance(each, dict)] if isinstance(message.content, list) else []
+    in_blocks = [each.get("refusal") or "" for each in blocks]
+    from_openai = message.response_metadata.get("model_provider", "openai") == "openai"
+    return str(message.additional_kwargs.get("refusal") or ("".join(in_blocks) if from_openai else ""))
+
+
+def lost_its_refusal(message: BaseMessage) -> bool:
+    """ChatOpenAI notes that a streamed answer was a refusal, and drops its words. Only a call unstreamed has them."""
+    reasons = [message.response_metadata.get(key) for key in ("finish_reason", "normalized_finish_reason")]
+    return reasons == ["stop", "refusal"] and not refusal_of(message)
+
+
+def _inside(metadata: Mapping[str, Any], key: str, field: str) -> Any:
+    return metadata[key].get(field) if isinstance(metadata.get(key), Mapping) else None
