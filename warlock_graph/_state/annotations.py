@@ -1,6 +1,7 @@
 """Comparing and describing type annotations by structure, never by class name."""
 
 import dataclasses
+from collections.abc import Iterator
 from enum import Enum
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
@@ -23,6 +24,19 @@ def options(annotation: Any) -> list[Any]:
 
 def is_model(annotation: Any) -> bool:
     return get_origin(annotation) is None and isinstance(annotation, type) and issubclass(annotation, BaseModel)
+
+
+def schema_nodes(core_schema: Any) -> Iterator[dict[str, Any]]:
+    """Every part of a pydantic core schema that takes part in validation."""
+    if isinstance(core_schema, dict):
+        is_node = isinstance(core_schema.get("type"), str)  # Else it maps names to parts.
+        if is_node:
+            yield core_schema
+        skipped = ("metadata", "serialization", "default") if is_node else ()
+        core_schema = [part for name, part in core_schema.items() if name not in skipped]
+    if isinstance(core_schema, list | tuple):
+        for part in core_schema:
+            yield from schema_nodes(part)
 
 
 def compatible(one: Any, other: Any, _depth: int = 0) -> bool:

@@ -5,12 +5,14 @@ import dataclasses
 import json
 import math
 import re
+import sys
 from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
+from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
@@ -18,10 +20,13 @@ from zoneinfo import ZoneInfo
 from pydantic import BaseModel, RootModel, Secret, SecretBytes, SecretStr
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
+from warlock_graph._state.restoring import restored
+
 TAG = "$warlock"
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _LEAVES = frozenset({type(None), bool, int, float, str, bytes, Decimal, UUID, datetime, date, time, timedelta})
+_NUMPY_DATA = "?bhilqpBHILQPefdSUO"
 _DEEPEST = 200  # The serializer gives up a little further down.
 
 
@@ -36,13 +41,20 @@ def plain(value: Any, *, lenient: bool = False, _depth: int = 0) -> Any:
         return plain(part, lenient=lenient, _depth=_depth + 1)
 
     if isinstance(value, Mapping):
-        return {_plain_key(key, inner): inner(part) for key, part in value.items()}
+        return _plain_mapping(value, inner, lenient)
     if isinstance(value, list | tuple | set | frozenset | deque):
         return [inner(part) for part in value]
     if isinstance(value, BaseModel):
         return _plain_model(value, inner)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: inner(getattr(value, field.name)) for field in dataclasses.fields(value)}
+        names = (field.name for field in dataclasses.fields(value))
+        return {name: inner(getattr(value, name)) for name in names if hasattr(value, name)}
+    if isinstance(value, bytearray):
+        return bytes(value)
+    if isinstance(value, PurePath):
+        return str(value)
+    if _is_numpy_data(value):
+        return inner(value.tolist())
     if isinstance(value, Enum):
         return inner(value.value)
     if isinstance(value, Secret | SecretStr | SecretBytes) and not lenient:
@@ -55,19 +67,40 @@ def plain(value: Any, *, lenient: bool = False, _depth: int = 0) -> Any:
         raise ValueError(f"a {type(value).__name__} cannot be stored; use plain data or a pydantic model") from None
 
 
+def _plain_mapping(mapping: Mapping[Any, Any], inner: Callable[[Any], Any], lenient: bool) -> dict[Any, Any]:
+    made = {}
+    for key, part in mapping.items():
+        stored = _plain_key(key, inner)
+        try:
+            problem = "two keys of a mapping would be stored as one" if stored in made else None
+        except TypeError:
+            problem = f"a {type(key).__name__} cannot be stored as a key"
+        if problem and not lenient:
+            raise ValueError(f"{problem}; use text or numbers as keys")
+        made[repr(key) if problem else stored] = inner(part)
+    return made
+
+
+def _is_numpy_data(value: Any) -> bool:
+    """Numbers, truth values and text, alone or in arrays. Not dates, which `tolist` may turn into bare numbers."""
+    numpy = sys.modules.get("numpy")  # It is no dependency, and whoever has such a value has imported it.
+    return numpy is not None and isinstance(value, numpy.generic | numpy.ndarray) and value.dtype.char in _NUMPY_DATA
+
+
 def _plain_model(model: BaseModel, inner: Callable[[Any], Any]) -> Any:
     """Its dump, unless only its bare fields load as an equal model: a serializer may mask or exclude one."""
     dumped = inner(model.model_dump(round_trip=True, by_alias=False, warnings=False))
-    if not _loads_as(model, dumped) and not isinstance(model, RootModel):
+    if not _loads_as(model, dumped):
         with suppress(ValueError):
-            if _loads_as(model, fields := inner(dict(model))):
+            if _loads_as(model, fields := inner(model.root if isinstance(model, RootModel) else dict(model))):
                 return fields
     return dumped
 
 
 def _loads_as(model: BaseModel, data: Any) -> bool:
     try:
-        return dict(type(model).model_validate(plain(data), strict=False, by_name=True)) == dict(model)
+        loaded = type(model).model_validate(plain(data), strict=False, by_name=True)
+        return dict(loaded) == dict(model) or dict(restored(loaded, plain(data))) == dict(model)
     except Exception:
         return False
 

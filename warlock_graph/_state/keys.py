@@ -2,17 +2,20 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from types import SimpleNamespace, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
 from annotated_types import BaseMetadata, GroupedMetadata
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
-from pydantic_core import PydanticSerializationError
 
+from warlock_graph._state.annotations import schema_nodes
+from warlock_graph._state.changes import mark_as_loaded
+from warlock_graph._state.comparing import difference
 from warlock_graph._state.encoding import jsonable, plain
 from warlock_graph._state.records import Values
+from warlock_graph._state.restoring import needs_restoring, restored
 from warlock_graph.errors import explain
 
 
@@ -45,6 +48,18 @@ def reducer_of(field: FieldInfo) -> Callable[[Any, Any], Any] | None:
     return functions[-1] if functions else None
 
 
+def load_model(model: type[BaseModel], data: Mapping[str, Any]) -> Any:
+    """An instance made from plain values, by field name. Raises ValueError if they do not fit."""
+    given = {name: plain(value) for name, value in data.items()}
+    loaded = model.model_validate(given, strict=False, by_name=True, by_alias=False)
+    return restored(loaded, given) if _needs_restoring(model) else loaded
+
+
+@lru_cache(maxsize=256)
+def _needs_restoring(model: type[BaseModel]) -> bool:
+    return needs_restoring(model.__pydantic_core_schema__)
+
+
 def input_channel(name: str) -> str:
     """Where an input key's value lives. The channel under its own name lasts one step, so it never goes stale."""
     return f"_warlock_input_{name}"
@@ -69,19 +84,47 @@ class Key:
     def adapter(self) -> TypeAdapter[Any]:
         return TypeAdapter(self.annotation)
 
+    @cached_property
+    def _needs_restoring(self) -> bool:
+        return needs_restoring(self.adapter.core_schema)
+
+    @cached_property
+    def _is_partly_untyped(self) -> bool:
+        nodes = schema_nodes(self.adapter.core_schema)
+        return any(node["type"] == "any" or node.get("extra_fields_behavior") == "allow" for node in nodes)
+
     def load(self, value: Any) -> Any:
         """The typed form of a plain value. Raises ValueError, naming the key, if it has another type."""
+        if value is None:
+            return None
         try:
-            return value if value is None else self.adapter.validate_python(plain(value), strict=False, by_name=True)
+            loaded = self.adapter.validate_python(data := plain(value), strict=False, by_name=True)
+            return restored(loaded, data) if self._needs_restoring else loaded
         except ValueError as error:
             raise ValueError(f"{self.name}: {explain(error)}") from error
 
     def store(self, value: Any) -> Any:
-        """The plain form of a value, checked to load again."""
+        """The plain form of a value, checked to load again as the same value."""
+        loaded = self.load(value)
         try:
-            return plain(self.load(value))
-        except PydanticSerializationError as error:
+            if problem := self._difference(value, loaded):
+                raise ValueError(
+                    f"{problem}. Declare its exact class, give the members of a union a Literal field that tells "
+                    "them apart, and keep validators safe to run twice"
+                )
+            return plain(loaded)
+        except ValueError as error:
             raise ValueError(f"{self.name}: {error}") from error
+
+    def _difference(self, value: Any, loaded: Any) -> str | None:
+        # Where intents declare a key with several classes of one shape, any of them may stand for the others.
+        if len(self.types) > 1 or difference(value, loaded, untyped=self._is_partly_untyped) is None:
+            return None
+        try:
+            value = self.adapter.validate_python(value, strict=True, by_name=True)
+        except ValidationError:
+            return None  # It was not of the key's type yet, as with a dict for a model. Loading converted it.
+        return difference(value, loaded, untyped=self._is_partly_untyped)
 
 
 @dataclass(frozen=True)
@@ -104,8 +147,9 @@ class StateSchema:
         """A typed copy, for users to read. Raises ValueError if the state does not fit."""
         if self.model is None:
             return State(**{name: self.keys[name].load(value) for name, value in state.items() if value is not None})
-        given = {name: plain(value) for name, value in self.worth_storing(state).items()}
-        return self.model.model_validate(given, strict=False, by_name=True, by_alias=False)
+        loaded = load_model(self.model, self.worth_storing(state))
+        mark_as_loaded(loaded)
+        return loaded
 
     def best_view(self, state: Mapping[str, Any]) -> Any:
         """A view for diagnosis and old turns, which shows values untyped rather than fail."""

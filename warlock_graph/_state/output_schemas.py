@@ -4,7 +4,7 @@ import inspect
 import typing
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from types import SimpleNamespace
 from typing import Any, NotRequired, Optional, Required, get_args, get_origin, get_type_hints
 
@@ -13,6 +13,8 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, PydanticUserError, cre
 from typing_extensions import ReadOnly, is_typeddict
 
 from warlock_graph._state.annotations import is_model, options
+from warlock_graph._state.changes import changed_fields
+from warlock_graph._state.keys import Key, StateSchema, type_of
 from warlock_graph.errors import ConfigError
 
 
@@ -87,8 +89,20 @@ class OutputSchema:
     def required(self) -> set[str]:
         return {name for name, field in self.model.model_fields.items() if field.is_required()}
 
-    def cut(self, result: Any, *, from_model: bool) -> dict[str, Any]:
-        """The typed values that `result` writes. Raises ValueError if it does not fit."""
+    @cached_property
+    def updates(self) -> dict[str, Key]:
+        """Each field as a key of its own type, which for a reducer's update need not be the state's."""
+        return {name: Key(name, [type_of(field)]) for name, field in self.model.model_fields.items()}
+
+    def cut(
+        self,
+        result: Any,
+        *,
+        from_model: bool,
+        state_schema: StateSchema | None = None,
+        state: Mapping[str, Any] | None = None,
+    ) -> dict[str, Any]:
+        """The typed values that `result` writes over `state`. Raises ValueError if it does not fit."""
         nulls: set[str] = set()
         if not isinstance(result, self.model):
             given = self._given(result)
@@ -98,6 +112,13 @@ class OutputSchema:
             result = self.model.model_validate(given, by_name=True, strict=False if from_model else None)
         explicit = set() if from_model else result.model_fields_set
         values = {name: getattr(result, name) for name in self.model.model_fields if name not in nulls}
+        if state_schema is not None and state_schema.model is not None:
+            if issubclass(self.model, state_schema.model):  # Its defaults are the initial state, and no news.
+                changed = changed_fields(result, partial(state_schema.view, state or {}), state_schema.initial)
+                values = {name: value for name, value in values.items() if name in changed}
+            for name in values:
+                if state_schema.keys[name].reducer:  # An update waits as plain data until it is folded in.
+                    self.updates[name].store(values[name])
         return {name: value for name, value in values.items() if value is not None or name in explicit}
 
     def _given(self, result: Any) -> dict[str, Any]:
