@@ -1,14 +1,50 @@
-"""Token counts, for every model call that a run makes."""
+"""What model calls cost, in tokens and in dollars."""
 
-from collections.abc import Mapping
-from decimal import Decimal
+import json
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from decimal import ROUND_DOWN, Decimal
+from itertools import zip_longest
+from typing import Any, NamedTuple
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, PrivateAttr, computed_field
+
+__all__ = ["TokenCount", "Usage"]
 
 Counts = dict[str, list[int]]
-"""By role: input tokens, output tokens, total tokens, calls."""
+"""A running total, as it is stored: `Tokens` under the JSON of each `Kind`. It does not grow with more of the same."""
 Prices = Mapping[str, tuple[float | Decimal, float | Decimal]]
 """By model: dollars for a million input tokens, and for a million output tokens."""
+
+SIZE_STEPS = (0, 32_000, 100_000, 128_000, 199_999, 200_000, 256_000, 272_000, 512_000, 524_288)
+"""Some models charge more for a whole call whose input is longer than one of these."""
+_TINY = Decimal("1e-12")
+
+
+class Kind(NamedTuple):
+    """What calls must share to be added up now and priced later. Format 1 kept only the role."""
+
+    role: str
+    model: str = ""
+    provider: str = ""
+    service_tier: str = ""
+    size: int = 0
+    """How many of `SIZE_STEPS` the input passed. 0 if the provider did not report it."""
+
+
+class Tokens(NamedTuple):
+    input: int = 0
+    output: int = 0
+    total: int = 0
+    calls: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    cache_write_1h: int = 0
+    reasoning: int = 0
+
+
+Line = tuple[Kind, Tokens]
 
 
 class TokenCount(BaseModel):
@@ -18,38 +54,136 @@ class TokenCount(BaseModel):
     output_tokens: int = 0
     total_tokens: int = 0
     calls: int = 0
+    cached_tokens: int = 0
+    """The input tokens that the provider read from its prompt cache."""
+    reasoning_tokens: int = 0
+    """The output tokens that the model spent on thinking."""
+
+    _lines: Sequence[Line] = PrivateAttr(())
+    _prices: Prices | None = PrivateAttr(None)
+
+    @computed_field(repr=False)  # type: ignore[prop-decorator]
+    @property
+    def usd(self) -> Decimal | None:
+        """The cost in dollars, or None if that of any call is unknown. Prices are loaded when it is first read."""
+        known = [cost for line in self._lines if (cost := cost_of(*line, self._prices)) is not None]
+        return None if len(known) < len(self._lines) or (self.calls and not known) else sum(known, Decimal(0))
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash((self.total_tokens, self.calls))
 
 
 class Usage(TokenCount):
-    """What a run spent on chat models."""
+    """What a run or a session spent on chat models."""
 
     by_role: dict[str, TokenCount] = {}
-    """The same counts per intent, and for `router`, `classifier` and `summarizer`."""
+    """The same counts per intent, and for `router`, `classifier`, `summarizer` and the other callers."""
+    by_model: dict[str, TokenCount] = {}
+    """The same counts per model, by the name that it was asked for under."""
 
 
 def usage_of(counts: Counts, prices: Prices | None = None) -> Usage:
-    fields = list(TokenCount.model_fields)
-    by_role = {role: TokenCount(**dict(zip(fields, row, strict=True))) for role, row in counts.items()}
-    totals = dict(zip(fields, map(sum, zip(*counts.values(), strict=True)), strict=False))
-    return Usage(**totals, by_role=by_role)
+    lines = lines_of(counts)
+
+    def by(name_of: Callable[[Kind], str]) -> dict[str, TokenCount]:
+        groups: dict[str, list[Line]] = {}
+        for line in lines:
+            groups.setdefault(name_of(line[0]), []).append(line)
+        return {name: _summed(TokenCount, group, prices) for name, group in groups.items()}
+
+    by_role, by_model = by(lambda kind: kind.role), by(lambda kind: kind.model or "unknown")
+    usage: Usage = _summed(Usage, lines, prices, by_role=by_role, by_model=by_model)
+    return usage
+
+
+def _summed(cls: type[TokenCount], lines: Sequence[Line], prices: Prices | None, **parts: Any) -> Any:
+    sums = Tokens(*_sum_of(tokens for _, tokens in lines))
+    count = cls(
+        input_tokens=sums.input, output_tokens=sums.output, total_tokens=sums.total, calls=sums.calls,
+        cached_tokens=sums.cache_read, reasoning_tokens=sums.reasoning, **parts,
+    )  # fmt: skip
+    if lines:
+        count._lines, count._prices = lines, dict(prices) if prices else None
+    return count
+
+
+def counts_of(kind: Kind, tokens: Tokens) -> Counts:
+    """The running total of a single call."""
+    kind = kind._replace(size=bisect_left(SIZE_STEPS, tokens.input))
+    return {json.dumps(kind, separators=(",", ":")): list(tokens)}
+
+
+def lines_of(counts: Counts) -> list[Line]:
+    return [(Kind(key) if len(row) == 4 else Kind(*json.loads(key)), Tokens(*row)) for key, row in counts.items()]
 
 
 def calls_in(counts: Counts) -> int:
     return sum(row[3] for row in counts.values())
 
 
+def tokens_in(counts: Counts) -> int:
+    return sum(row[2] for row in counts.values())
+
+
 def joined(*readings: Counts) -> Counts:
-    """Join running totals that were read at different moments, or in parallel branches."""
+    """Join running totals of one run that were read at different moments, or in parallel branches."""
     counts: Counts = {}
-    for role, row in (entry for reading in readings for entry in reading.items()):
-        if role not in counts or row[3] > counts[role][3]:
-            counts[role] = row
+    for key, row in (entry for reading in readings for entry in reading.items()):
+        if key not in counts or row[3] > counts[key][3]:
+            counts[key] = row
     return counts
 
 
 def added(*totals: Counts) -> Counts:
-    """The sum of what several runs spent."""
+    """Add up the totals of different runs."""
     counts: Counts = {}
-    for role, row in (entry for total in totals for entry in total.items()):
-        counts[role] = [a + b for a, b in zip(counts.get(role, [0] * len(row)), row, strict=True)]
+    for key, row in (entry for total in totals for entry in total.items()):
+        counts[key] = _sum_of([counts[key], row]) if key in counts else row
     return counts
+
+
+def _sum_of(rows: Iterable[Sequence[int]]) -> list[int]:
+    return [sum(column) for column in zip_longest(*rows, fillvalue=0)]
+
+
+def cost_of(kind: Kind, tokens: Tokens, prices: Prices | None) -> Decimal | None:
+    """Dollars for calls of one kind. None if the model has no price, or did not say how many tokens it used."""
+    if (own := _own_price(kind.model, prices or {})) is not None:
+        per_input, per_output = (Decimal(str(each)) for each in own)
+        is_known = tokens.input or tokens.output or not (per_input or per_output)
+        return (tokens.input * per_input + tokens.output * per_output) / 1_000_000 if is_known else None
+    return _list_price(kind, tokens) if kind.model and (tokens.input or tokens.output) else None
+
+
+def _own_price(model: str, prices: Prices) -> Sequence[Decimal | float] | None:
+    """A key may have the provider in front, as `init_chat_model` takes it."""
+    with_provider = (price for name, price in prices.items() if model and name.partition(":")[2] == model)
+    return prices.get(model) or next(with_provider, None)
+
+
+def _list_price(kind: Kind, tokens: Tokens) -> Decimal | None:
+    import genai_prices
+
+    def mean(count: int) -> Decimal:
+        return (Decimal(count) / tokens.calls).quantize(_TINY, ROUND_DOWN)
+
+    # The mean call is in the same tier as each of the calls, and within a tier the price is linear.
+    call = genai_prices.Usage(
+        input_tokens=mean(max(tokens.input, tokens.cache_read + tokens.cache_write)),
+        output_tokens=mean(tokens.output),
+        cache_read_tokens=mean(tokens.cache_read),
+        cache_write_tokens=mean(tokens.cache_write),
+        cache_write_1h_tokens=mean(tokens.cache_write_1h),
+    )
+    model = kind.model.removeprefix("models/")  # Gemini takes its names in both forms.
+    context = {"service_tier": kind.service_tier} if kind.service_tier else None
+    # OpenAI's client is also used for other makers' models, which are then found by their names alone.
+    for provider in ("aws" if "bedrock" in kind.provider else kind.provider or None, None):
+        with suppress(LookupError):
+            price = genai_prices.calc_price(call, model, provider_id=provider, price_context=context)
+            total = (price.total_price * tokens.calls).quantize(_TINY).normalize()
+            return total or None  # The list has entries without rates.
+    return None

@@ -1,6 +1,7 @@
 """Shows a run: its text as it streams, then its path, reasons and tokens."""
 
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import Any
 
 from warlock_graph._models.prompts import show_path
@@ -10,6 +11,7 @@ from warlock_graph.cli.terminal import Terminal, counted, one_line
 from warlock_graph.errors import WarlockError
 from warlock_graph.events import STREAMING, Event
 from warlock_graph.results import Result, TurnResult
+from warlock_graph.usage import Usage
 
 _ENDINGS = ("supervisor.intent.completed", "supervisor.intent.failed", "supervisor.intent.starting")
 
@@ -69,7 +71,7 @@ def show_result(out: Terminal, result: Result, streamed: list[str] | None = None
 def result_json(result: Result) -> dict[str, Any]:
     fields = {"status": result.report.status, **vars(result), "error": error_json(result.error)}
     fields |= {"data": state_json(result.data), "state": state_json(result.state)}
-    fields["report"] = result.report.model_dump(mode="json")
+    fields |= {"report": result.report.model_dump(mode="json"), "usage": result.usage.model_dump(mode="json")}
     if isinstance(result, TurnResult):
         fields["recovered"] = result.recovered and result_json(result.recovered)
         compaction = vars(result.compaction) if result.compaction else {}
@@ -85,8 +87,25 @@ def state_json(value: Any) -> Any:
     return jsonable(dict(iter(value)) if isinstance(value, State) else value)
 
 
+def dollars(usd: Decimal | None) -> str:
+    """Cents, or three significant digits of a smaller amount, so that a cost never looks like nothing."""
+    if usd is None:
+        return "unknown"
+    return f"${usd:,.{max(2, 2 - usd.adjusted()) if usd else 2}f}"
+
+
+def spending(usage: Usage) -> str:
+    """Tokens, calls and dollars, on one line."""
+    total = f"{usage.total_tokens:,} in {counted(usage.calls, 'model call')}"
+    if not usage.calls:
+        return total
+    roles = ", ".join(f"{role} {count.total_tokens:,}" for role, count in usage.by_role.items())
+    unpriced = ", ".join(name for name, count in usage.by_model.items() if count.usd is None)
+    return f"{total} ({roles}), " + (f"cost unknown for {unpriced}" if unpriced else dollars(usage.usd))
+
+
 def _details(result: Result) -> Iterator[tuple[str, str]]:
-    report, usage = result.report, result.usage
+    report = result.report
     if not result.reply and (data := state_json(result.data)):
         yield "data", one_line(data)
     ending = f"ended by {report.terminated_by}" if report.terminated_by else report.status
@@ -98,8 +117,7 @@ def _details(result: Result) -> Iterator[tuple[str, str]]:
         for name, outcome in snapshot.results.items():
             if outcome.error is not None and result.error is None:
                 yield "failed", f"{name}: {outcome.error}"
-    roles = ", ".join(f"{role} {count.total_tokens:,}" for role, count in usage.by_role.items())
-    yield "tokens", f"{usage.total_tokens:,} in {counted(usage.calls, 'model call')}" + (f" ({roles})" if roles else "")
+    yield "tokens", spending(result.usage)
     if isinstance(result, TurnResult):
         turn = "" if result.turn_index is None else f", turn {result.turn_index}"
         yield "session", f"{result.session_id}{turn}{' (replayed)' if result.replayed else ''}"
