@@ -1,0 +1,162 @@
+"""Replaces sensitive text as it arrives. A whole text is a stream of one piece, so the two cannot differ."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from re import _parser  # type: ignore[attr-defined]  # Nothing public says how long a match can be.
+from typing import Any
+
+from warlock_graph.declarations import StreamFilter
+
+Span = tuple[int, int]
+Detector = Callable[[str], Sequence[Any]]
+
+KINDS = ("url", "email", "ip", "mac_address", "credit_card")
+"""In the order that they are applied: one may hold the next, as a URL holds an address."""
+
+_WORDS = {  # The characters that a match and its boundaries are made of, and what it cannot be without.
+    "url": (r"\S+", r"/|www\."),
+    "email": (r"[A-Za-z0-9_.%+@|-]+", "@"),
+    "ip": (r"[A-Za-z0-9_:.]+", r":|\.[0-9]"),
+    "mac_address": (r"[A-Za-z0-9_:-]+", "[:-]"),
+}
+_STEP = 320  # The longest email address.
+_CARD_LENGTH = 19
+_CARD_START = re.compile(r"(?<![A-Za-z_\d])(?=((?:\d[\s-]?){15}\d)(?![A-Za-z_\d]))")
+_CARD_SO_FAR = re.compile(r"(?<![A-Za-z_\d])(?:\d[\s-]?)+\Z")
+_LOOKAROUND = re.compile(r"\(\?(?=<?[=!])")
+_LONGEST_REACH = 4096
+
+
+class Filters:
+    """Several filters, each reading what the one before it gives."""
+
+    def __init__(self, filters: Iterable[StreamFilter]) -> None:
+        self._filters = list(filters)
+
+    def feed(self, delta: str) -> str:
+        for each in self._filters:
+            delta = each.feed(delta)
+        return delta
+
+    def flush(self) -> str:
+        rest = ""
+        for each in self._filters:
+            rest = each.feed(rest) + each.flush()
+        return rest
+
+
+def filter_for(kind: str | re.Pattern[str]) -> Callable[[], StreamFilter]:
+    """What makes a fresh filter for one of `KINDS`, or for a pattern."""
+    if isinstance(kind, re.Pattern):
+        return partial(_ByReach, partial(_matches, kind), _reach_of(kind), "[REDACTED]")
+    from langchain.agents.middleware import pii
+
+    detect, mark = getattr(pii, f"detect_{kind}"), f"[REDACTED_{kind.upper()}]"
+    if kind == "credit_card":
+        return partial(_ByReach, partial(_cards, detect), _CARD_LENGTH + 1, mark, _CARD_SO_FAR)
+    word, sign = map(re.compile, _WORDS[kind])
+    return partial(_ByWord, word, sign, detect, mark)
+
+
+class _ByWord:
+    """For what lies within one word. It holds back the word that is being written."""
+
+    def __init__(self, word: re.Pattern[str], sign: re.Pattern[str], detect: Detector, mark: str) -> None:
+        self._word, self._sign, self._detect, self._mark = word, sign, detect, mark
+        self._held: list[str] = []
+
+    def feed(self, delta: str) -> str:
+        unfinished = self._word.match(delta[::-1])
+        cut = len(delta) - (unfinished.end() if unfinished else 0)
+        self._held.append(delta[:cut])
+        ready = self.flush() if cut else ""
+        self._held.append(delta[cut:])
+        return ready
+
+    def flush(self) -> str:
+        text, self._held = "".join(self._held), []
+        return self._word.sub(self._redacted, text) if self._sign.search(text) else text
+
+    def _redacted(self, match: re.Match[str]) -> str:
+        word = match[0]
+        return _replaced(word, sorted(self._spans(word)), self._mark) if self._sign.search(word) else word
+
+    def _spans(self, word: str) -> Iterator[Span]:
+        # The email and URL detectors take quadratic time, so a long word is shown to them in overlapping windows.
+        for at in range(0, max(len(word) - _STEP, 1), _STEP):
+            window, is_last = word[at : at + 2 * _STEP], at + 2 * _STEP >= len(word)
+            if not self._sign.search(window):
+                continue
+            try:
+                found = [(each["start"], each["end"]) for each in self._detect(window)]
+            except ValueError:  # A URL that the standard library will not parse, such as one before a full-width colon.
+                found = [(0, len(window))]
+            for start, end in found:
+                if is_last or start < _STEP:
+                    yield at + start, len(word) if end == len(window) else at + end
+
+
+class _ByReach:
+    """For what is decided within `reach` characters of its start. With no such bound, it holds back everything."""
+
+    def __init__(
+        self,
+        find: Callable[[str, int], Iterable[Span]],
+        reach: int | None,
+        mark: str,
+        so_far: re.Pattern[str] | None = None,
+    ) -> None:
+        self._find, self._reach, self._mark, self._so_far = find, reach, mark, so_far
+        self._behind = ""  # Given already, and kept for what looks behind a match.
+        self._held: list[str] = []
+
+    def feed(self, delta: str) -> str:
+        self._held.append(delta)
+        if self._reach is None:
+            return ""
+        text = "".join([self._behind, *self._held])
+        undecided = max(len(self._behind), len(text) - self._reach)
+        if self._so_far is not None:
+            begun = self._so_far.search(text, undecided)
+            undecided = begun.start() if begun else len(text)
+        return self._give(text, undecided)
+
+    def flush(self) -> str:
+        text = "".join([self._behind, *self._held])
+        return self._give(text, len(text))
+
+    def _give(self, text: str, undecided: int) -> str:
+        at = len(self._behind)
+        spans = [span for span in self._find(text, at) if span[0] < undecided]
+        cut = max(undecided, spans[-1][1]) if spans else undecided
+        self._behind, self._held = text[max(0, cut - (self._reach or 0)) : cut], [text[cut:]]
+        return _replaced(text[:cut], spans, self._mark)[at:]
+
+
+def _cards(detect: Detector, text: str, at: int) -> Iterator[Span]:
+    # Given a whole text, the detector misses a card that follows another number, or touches Chinese or Japanese.
+    for candidate in _CARD_START.finditer(text, at):
+        if candidate.start() >= at and detect(candidate[1]):
+            at = candidate.end(1)
+            yield candidate.span(1)
+
+
+def _matches(pattern: re.Pattern[str], text: str, at: int) -> Iterator[Span]:
+    return (match.span() for match in pattern.finditer(text, at) if match[0])
+
+
+def _reach_of(pattern: re.Pattern[str]) -> int | None:
+    """How far from its start a match can read. What it only looks at is counted as if it were part of it."""
+    longest: int = _parser.parse(_LOOKAROUND.sub("(?:", pattern.pattern), pattern.flags).getwidth()[1]
+    return longest + 2 if longest <= _LONGEST_REACH else None  # `$` reads two more: a newline, and the end.
+
+
+def _replaced(text: str, spans: Iterable[Span], mark: str) -> str:
+    """The spans are in order. Those that overlap get one mark."""
+    parts, at = [], 0
+    for start, end in spans:
+        if start >= at:
+            parts += [text[at:start], mark]
+        at = max(at, end)
+    return "".join([*parts, text[at:]])
