@@ -1,6 +1,8 @@
+import json
+
 import pytest
 
-from warlock_graph.cli.cases import read_cases
+from warlock_graph.cli.cases import read_cases, read_messages
 from warlock_graph.cli.terminal import Mistake
 
 DESK = "tests.cli.apps:desk"
@@ -71,6 +73,96 @@ def test_files_read_the_same_however_they_were_saved(read, content):
     assert read(content) == CASES
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        TABLE.replace("intent", "category"),
+        'sentence,label\n"a; é, b",billing\nhi,NO_NODES_DETECTED\n',
+        'instruction,category,intent\n"a; é, b",MONEY,billing\nhi,OTHER,oos\n',
+        '{"text": "a; é, b", "label": 0, "label_text": "billing"}\n{"text": "hi", "label": 9, "label_text": "oos"}',
+        json.dumps([{"text": text, "label": label} for text, label in CASES], indent=2),
+        json.dumps(CASES),
+        "\n".join(map(json.dumps, CASES)),
+        f"Here they are:\n```csv\n{TABLE}```\n",
+        f"```json\n{json.dumps(CASES, indent=1)}\n```",
+        "```\n| text | intent |\n|---|:--|\n| a; é, b | billing |\n| hi | |\n```\n",
+        f"[Draft] cases\n{TABLE}",
+    ],
+)
+def test_published_shapes_need_no_preparation(read, content):
+    assert read(content) == CASES
+
+
+def test_rasa_training_data_is_read_as_plain_text(tmp_path):
+    (tmp_path / "nlu.yml").write_text("""\
+version: "3.1"
+nlu:
+- intent: fly
+  examples: |
+    - fly to [Oslo](city)
+    - from [Rome]{"entity": "city", "role": "origin"}: "soon" [maybe] #1
+    - to [Bern][{"entity": "city"}, {"entity": "capital"}]
+- synonym: Oslo
+  examples: |
+    - Christiania
+- intent: no
+  examples:
+  - text: |
+      not [today](date:now)
+    metadata: {sentiment: negative}
+- intent: faq/hours
+  examples: |
+    - when are you open?
+""")
+
+    assert read_cases(tmp_path / "nlu.yml", ["fly", "no", "faq"]) == [
+        ("fly to Oslo", "fly"),
+        ('from Rome: "soon" [maybe] #1', "fly"),
+        ("to Bern", "fly"),
+        ("not today", "no"),
+        ("when are you open?", "faq"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "cell", "text"),
+    [
+        ("\t", '"Export" does nothing', '"Export" does nothing'),
+        (",", '"Export" does nothing', '"Export" does nothing'),
+        ("\t", '"Save" "Export"', '"Save" "Export"'),
+        ("\t", '"Export does nothing', '"Export does nothing'),
+        ("\t", '"""Export"" does nothing"', '"Export" does nothing'),
+    ],
+)
+def test_quotes_that_are_part_of_a_message_are_kept(read, delimiter, cell, text):
+    content = f'text@intent\n{cell}@tech\na "b" c@billing\n'.replace("@", delimiter)
+
+    assert read(content) == [(text, "tech"), ('a "b" c', "billing")]
+
+
+def test_options_name_the_columns_and_the_label_that_means_none(cli, tmp_path):
+    (tmp_path / "cases.csv").write_text("text,Body,Team\n1,billing,billing\n2,hi,misc\n")
+
+    ran = cli("score", DESK, "cases.csv", "--text-column=body", "--intent-column=Team", "--no-intent=misc", "--json")
+
+    assert [(case["text"], case["expected"]) for case in ran.json["cases"]] == [("billing", "billing"), ("hi", None)]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.txt", "a; é, b\n\n hi\n"),
+        ("a.csv", 'message\n"a; é, b"\nhi\n'),
+        ("a.json", '["a; é, b", "hi"]'),
+        ("a", LINES),
+    ],
+)
+def test_messages_need_no_labels(tmp_path, name, content):
+    (tmp_path / name).write_text(content, "utf-8")
+
+    assert read_messages(tmp_path / name) == ["a; é, b", "hi"]
+
+
 def test_another_encoding_can_be_named(read):
     assert read(TABLE.encode("cp1252"), encoding="cp1252") == CASES
 
@@ -90,12 +182,26 @@ def test_text_may_span_lines(read):
         ("text,intent\na;tech\n", "line 2: a cell is missing"),
         ('text,intent\n"a,tech\n"b",tech\n', "line 2: this row cannot be read"),
         ("text,intent\n,tech\n", "line 2: the text is empty"),
-        ("text,intent,Intent\n", "two columns"),
+        ("text,intent,Intent\na,tech,tech\n", "two columns"),
         (TABLE.encode("cp1252"), "line 2: this is not UTF-8.*--encoding"),
-        ("message,label\na,tech\n", "columns text and intent"),
+        ("Title\nbody,team\na,tech\n", "found 'body', 'team'.*--text-column and --intent-column"),
+        ("```csv\ntext,team\na,tech\n```\n", "no column for the intent: found 'text', 'team'.*--intent-column"),
+        ('[{"body": "a", "intent": "tech"}]', "item 1: there is no 'text' among 'body', 'intent'.*--text-column"),
+        ("message,question,label\na,b,tech\n", "two columns could hold the text: 'message', 'question'"),
+        ("text,label\na,other\n", "'other' is not an intent.*--no-intent"),
+        ('[\n["a", "tech"],\n["b" "tech"]\n]', "line 3: this is not valid JSON"),
+        ('[["a", "tech", "b"]]', "item 1: this list has 3 values"),
+        ("[" * 100_000, "nested too deeply"),
+        ('text\tintent\n"a\ttech\nb"\ttech\n', "line 2: a quote opens here"),
+        ("nlu:\n- intent: tech\n  examples: |\n    - a\n    b\n", "line 5: this example does not start with a dash"),
+        ("nlu:\n- intent: tech\n  examples: >\n    - a\n    - b\n", "line 3: these examples are not a list"),
+        ("nlu:\n- intnet: tech\n  examples: |\n    - a\n", "line 2: each entry"),
+        ("nlu:\n- intent: tech\n examples: a\n", "line 3: this is not valid YAML"),
+        ("", "no cases"),
         ("text,intent\n", "no cases"),
         (b"PK\x03\x04", "Save its sheet as CSV"),
     ],
+    ids=lambda value: repr(value)[:40],
 )
 def test_a_file_that_could_be_misread_is_refused(read, content, said):
     with pytest.raises(Mistake, match=said):

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from warlock_graph.cli import INTERRUPTED, sessions
-from warlock_graph.cli.cases import read_cases
+from warlock_graph.cli.cases import Encoding, IntentColumn, NoIntent, TextColumn, read_cases
 from warlock_graph.cli.conversation import Conversation
 from warlock_graph.cli.drawing import mermaid
 from warlock_graph.cli.parameters import (
@@ -140,18 +140,29 @@ def draw(target: TargetName, as_json: AsJson = False) -> None:
 @app.command()
 def score(
     target: TargetName,
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="CSV, TSV or JSON Lines, with text and intent.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="Labelled messages: CSV, TSV, JSON or Rasa's YAML.")],
     min_accuracy: Annotated[
         str | None, typer.Option(metavar="X", help="Exit with 1 below this, such as 0.9 or 90%.")
     ] = None,
-    encoding: Annotated[str | None, typer.Option(metavar="NAME", help="FILE's encoding, if not Unicode.")] = None,
+    text_column: TextColumn = None,
+    intent_column: IntentColumn = None,
+    no_intent: NoIntent = None,
+    encoding: Encoding = None,
     context: ContextJson = None,
     as_json: AsJson = False,
 ) -> None:
     """Measure the first decision against labelled messages. Runs no intent."""
     with terminal(as_json=as_json) as out:
         least, given, found = _fraction(min_accuracy), from_json(context, "--context"), load(target)
-        result = score_with_progress(out, found, read_cases(file, found._config.intents, encoding), given)
+        cases = read_cases(
+            file,
+            found._config.intents,
+            encoding,
+            text_column=text_column,
+            intent_column=intent_column,
+            no_intent=no_intent or (),
+        )
+        result = score_with_progress(out, found, cases, given)
         if as_json:
             out.json(score_json(result))
         else:

@@ -1,44 +1,94 @@
-"""Reads labelled messages from CSV, TSV or JSON Lines, as people and spreadsheets save them."""
+"""Reads messages and their labels from a file, as data sets are published and as people and spreadsheets save them."""
 
-import csv
 import io
 import json
-import re
-from collections.abc import Collection, Iterator
-from contextlib import suppress
-from itertools import islice
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, TypeVar
 
+from typer import Option
+
+from warlock_graph.cli.formats import Row, Unreadable, folded, likely_header, rows
 from warlock_graph.cli.terminal import Mistake
 
-TEXT, INTENT = COLUMNS = ("text", "intent")
-NO_INTENT = ("", "none", "null")
-_DELIMITERS = ",;\t|"
-_LINES_BEFORE_HEADER = 50
-_SPACES_AFTER_QUOTE = re.compile(r'" +')
+T = TypeVar("T")
+
+TextColumn = Annotated[str | None, Option(metavar="NAME", help="The column or key that holds the message.")]
+IntentColumn = Annotated[str | None, Option(metavar="NAME", help="The column or key that holds the label.")]
+NoIntent = Annotated[list[str] | None, Option(metavar="LABEL", help="A label that means no intent. May be repeated.")]
+Encoding = Annotated[str | None, Option(metavar="NAME", help="The file's encoding, if not Unicode.")]
+
+# The names that a column goes by. One from an earlier group wins; two from the same group are ambiguous.
+TEXT_NAMES = (
+    ("text",),
+    ("sentence", "utterance", "utt", "message", "query", "question", "input", "instruction", "example", "phrase"),
+)
+INTENT_NAMES = (("intent",), ("intent_name", "label_text", "label_name"), ("label", "category", "class"))
+NO_INTENT = ("", "none", "null", "oos", "out_of_scope", "no_nodes_detected")
 
 
-class _Row(NamedTuple):
-    line: int
-    text: Any
-    label: Any
+@dataclass(frozen=True)
+class _Column:
+    holds: str
+    names: Sequence[Sequence[str]]
+
+    @classmethod
+    def named(cls, holds: str, chosen: str | None, usual: Sequence[Sequence[str]]) -> "_Column":
+        return cls(holds, usual if chosen is None else [[_key(chosen)]])
+
+    def positions(self, names: Sequence[str]) -> list[int]:
+        found = ([at for at, name in enumerate(names) if _key(name) in group] for group in self.names)
+        return next(filter(None, found), [])
+
+    def of(self, row: Row) -> Any:
+        positions, fix = self.positions(row.names), f"Name the one to use with --{self.holds}-column."
+        if not positions:
+            raise Unreadable(row.place, f"there is no {self.names[0][0]!r} among {_listed(row.names)}. {fix}")
+        if len(positions) > 1:
+            rivals = [row.names[at] for at in positions]
+            fix = "Rename one." if len({*map(_key, rivals)}) == 1 else fix
+            raise Unreadable(row.place, f"two columns could hold the {self.holds}: {_listed(rivals[:2])}. {fix}")
+        if positions[0] >= len(row.values):
+            raise Unreadable(row.place, "a cell is missing. For a message that has no intent, write none in it.")
+        return row.values[positions[0]]
 
 
-class _BadLine(Exception):
-    def __init__(self, line: int, problem: str) -> None:
-        super().__init__(f"line {line}: {problem}")
+def read_cases(
+    path: Path,
+    intents: Collection[str],
+    encoding: str | None = None,
+    *,
+    text_column: str | None = None,
+    intent_column: str | None = None,
+    no_intent: Collection[str] = (),
+) -> list[tuple[Any, str | None]]:
+    text, label = _Column.named("text", text_column, TEXT_NAMES), _Column.named("intent", intent_column, INTENT_NAMES)
+    labels = _Labels(intents, no_intent)
 
+    def case(row: Row) -> tuple[Any, str | None]:
+        message = _message(row, text)
+        labels.refuse_swallowed_rows(row, message)
+        return message, labels.intent(row, label.of(row))
 
-def read_cases(path: Path, intents: Collection[str], encoding: str | None = None) -> list[tuple[Any, str | None]]:
-    lines = _lines(path, encoding)
-    try:
-        cases = [(_message(row), _intent(row, intents)) for row in _rows(path, lines)]
-    except _BadLine as problem:
-        raise Mistake(f"{path}, {problem}") from None
-    if not cases:
+    if not (cases := _read(path, _lines(path, encoding), [text, label], case)):
         raise Mistake(f"{path} has no cases. Add a row for each message, with its text and intent.")
     return cases
+
+
+def read_messages(path: Path, encoding: str | None = None, *, text_column: str | None = None) -> list[str]:
+    """The texts of any file that `read_cases` takes, labelled or not, or the lines of a .txt file."""
+    lines, text = _lines(path, encoding), _Column.named("text", text_column, TEXT_NAMES)
+
+    def message(row: Row) -> str:
+        if not isinstance(found := _message(row, text), str):
+            raise Unreadable(row.place, "the message is not text. Put it in quotes, or remove the row.")
+        return found
+
+    is_plain = path.suffix.lower() == ".txt"
+    if not (messages := [*filter(None, map(str.strip, lines))] if is_plain else _read(path, lines, [text], message)):
+        raise Mistake(f"{path} has no messages.")
+    return messages
 
 
 def _lines(path: Path, encoding: str | None) -> list[str]:
@@ -60,84 +110,64 @@ def _lines(path: Path, encoding: str | None) -> list[str]:
     return [line.lstrip("\ufeff") for line in io.StringIO(text, newline=None)]
 
 
-def _rows(path: Path, lines: list[str]) -> Iterator[_Row]:
-    """The first line that is a header or a JSON object settles the format. Those above it are a title."""
-    for start, line in enumerate(islice(lines, _LINES_BEFORE_HEADER)):
-        if line.lstrip().startswith("{"):
-            return _objects(lines, start)
-        for delimiter in _DELIMITERS:
-            with suppress(csv.Error):
-                header = [*map(_folded, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []))]
-                if set(COLUMNS) <= set(header):
-                    return _table(lines, start, delimiter, header)
-    raise Mistake(f"{path} must be CSV or TSV with the columns text and intent, or JSON Lines with those keys.")
-
-
-def _objects(lines: list[str], start: int) -> Iterator[_Row]:
-    for number, line in enumerate(lines[start:], start + 1):
-        if not line.strip():
-            continue
-        try:
-            parsed = json.loads(line.strip(), strict=False)
-        except (ValueError, RecursionError):
-            raise _BadLine(number, "this is not valid JSON. Put one whole object on each line.") from None
-        fields = {_folded(key): value for key, value in parsed.items()} if isinstance(parsed, dict) else {}
-        if missing := [name for name in COLUMNS if name not in fields]:
-            fix = 'Write {"text": ..., "intent": ...}, with null for a message that has no intent.'
-            raise _BadLine(number, f"there is no {missing[0]!r}. {fix}")
-        yield _Row(number, fields[TEXT], fields[INTENT])
-
-
-def _table(lines: list[str], start: int, delimiter: str, header: list[str]) -> Iterator[_Row]:
-    if twice := [name for name in COLUMNS if header.count(name) > 1]:
-        raise _BadLine(start + 1, f"two columns are named {twice[0]!r}. Rename one.")
-    text_at, intent_at = header.index(TEXT), header.index(INTENT)
-    for number, cells in _records(lines, start + 1, delimiter):
-        if not "".join(cells).strip() or [*map(_folded, cells)] == header:
-            continue
-        if "".join(cells[len(header) :]).strip():
-            raise _BadLine(number, f"there are more cells than columns. Quote text that holds {delimiter!r}.")
-        if len(cells) <= max(text_at, intent_at):
-            fix = f"For a message that has no intent, write none after a {delimiter!r}."
-            raise _BadLine(number, f"a cell is missing. {fix}")
-        yield _Row(number, cells[text_at], cells[intent_at])
-
-
-def _records(lines: list[str], start: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """Each record's cells, with the line that it starts on."""
-    reader, first = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True), start
+def _read(path: Path, lines: list[str], columns: Sequence[_Column], convert: Callable[[Row], T]) -> list[T]:
     try:
-        for cells in reader:
-            own = lines[first : start + reader.line_num]
-            if any("\n" in cell for cell in cells):  # A stray quote would swallow the rows below it unnoticed.
-                tidied = (_SPACES_AFTER_QUOTE.sub('"', line) for line in own)
-                list(csv.reader(tidied, delimiter=delimiter, skipinitialspace=True, strict=True))
-            yield first + 1, cells
-            first += len(own)
-    except csv.Error as error:
-        fix = 'Close each quote, and write one inside quoted text as "".'
-        raise _BadLine(first + 1, f"this row cannot be read ({error}). {fix}") from None
+        if (found := rows(lines, lambda names: all(column.positions(names) for column in columns))) is not None:
+            return [convert(row) for row in found]
+    except Unreadable as problem:
+        raise Mistake(f"{path}, {problem}") from None
+    except RecursionError:
+        raise Mistake(f"{path} is nested too deeply to be a list of messages.") from None
+    if not (header := likely_header(lines)):
+        return []
+    missing = [column.holds for column in columns if not column.positions(header)]
+    options = " and ".join(f"--{holds}-column" for holds in missing)
+    raise Mistake(
+        f"{path} has no column for the {' or the '.join(missing)}: found {_listed(header)}. "
+        f"Name the one to use with {options}, or add a header row such as {','.join(each.holds for each in columns)}."
+    )
 
 
-def _message(row: _Row) -> Any:
-    text = row.text.strip() if isinstance(row.text, str) else row.text
+def _message(row: Row, column: _Column) -> Any:
+    text = column.of(row)
+    text = text.strip() if isinstance(text, str) else text
     if text is None or text == "":
-        raise _BadLine(row.line, "the text is empty. Fill it in, or remove the row.")
+        raise Unreadable(row.place, "the text is empty. Fill it in, or remove the row.")
     return text
 
 
-def _intent(row: _Row, intents: Collection[str]) -> str | None:
-    if row.label is None:
-        return None
-    label = str(row.label).strip()
-    matches = [label] if label in intents else [name for name in intents if _folded(name) == _folded(label)]
-    if len(matches) == 1:
-        return matches[0]
-    if not matches and _folded(label) in NO_INTENT:
-        return None
-    fix = f"Use one of {', '.join(matches or intents)}, or leave it empty for a message that has no intent."
-    raise _BadLine(row.line, f"{label[:80]!r} is not an intent. {fix}")
+class _Labels:
+    """Matches a file's labels to the supervisor's intents."""
+
+    def __init__(self, intents: Collection[str], no_intent: Collection[str]) -> None:
+        self._intents, self._no_intent = intents, {*map(folded, no_intent)}
+
+    def intent(self, row: Row, label: Any) -> str | None:
+        if label is None or folded(label := str(label).strip()) in self._no_intent:
+            return None
+        # Rasa writes `faq/opening_hours` for one answer of the intent `faq`.
+        matches = self._matches(label) or self._matches(label.partition("/")[0])
+        if len(matches) == 1:
+            return matches[0]
+        if not matches and folded(label) in NO_INTENT:
+            return None
+        fix = f"Use one of {', '.join(matches or self._intents)}. If it means no intent, name it with --no-intent."
+        raise Unreadable(row.place, f"{label[:80]!r} is not an intent. {fix}")
+
+    def refuse_swallowed_rows(self, row: Row, message: Any) -> None:
+        """In plain TSV, two stray quotes make the rows between them look like one quoted cell."""
+        first, newline, _ = str(message).partition("\n")
+        if newline and any(cell in self._intents for cell in first.split("\t")[1:]):
+            raise Unreadable(row.place, "a quote opens here and closes in a later row. Close it, or remove it.")
+
+    def _matches(self, label: str) -> list[str]:
+        return [label] if label in self._intents else [name for name in self._intents if folded(name) == folded(label)]
 
 
-def _folded(name: str) -> str:
-    return " ".join(name.casefold().split())
+def _key(name: str) -> str:
+    return folded(name).replace(" ", "_")
+
+
+def _listed(names: Sequence[str]) -> str:
+    shown = [repr(name.strip()[:40]) for name in names if name.strip()]
+    return ", ".join(shown[:20]) + (f" and {len(shown) - 20} more" if len(shown) > 20 else "") or "no names"

@@ -26,6 +26,7 @@ from warlock_graph.declarations import Agent, Classifier
 from warlock_graph.errors import WarlockError, invalid
 from warlock_graph.results import Classification
 from warlock_graph.routing.scores import Cost, Score, ScoredCase, tally
+from warlock_graph.usage import usage_of
 
 FALLBACK = "fallback"
 SESSION_ID = "score"  # What an orchestrator's callbacks see. No such session is read or made.
@@ -156,7 +157,7 @@ def _numbered(names: Iterable[str], taken: Sequence[str]) -> list[str]:
 
 
 def _tokens(meter: Meter) -> int:
-    return sum(total for _, _, total, _ in meter.counts.values())
+    return usage_of(meter.counts).total_tokens
 
 
 def _labelled(supervisor: SupervisorConfig, cases: Any) -> list[tuple[Any, str | None]]:
