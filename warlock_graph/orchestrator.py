@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import AsyncGenerator, Callable, Generator, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 from uuid import uuid4
 
 from langchain_core.runnables import RunnableConfig
@@ -17,21 +17,19 @@ from warlock_graph._arguments import Id, Positive, Texts, checked, is_id, should
 from warlock_graph._base import DEFAULT_CAP, BaseSupervisor
 from warlock_graph._config.config import SessionConfig
 from warlock_graph._models.compaction import compactor_for
-from warlock_graph._runtime.as_tool import make_tool, tool_options
+from warlock_graph._runtime.as_tool import make_tool, tool_options, tool_turn_id
 from warlock_graph._runtime.drivers import Steps, adrive, call, drive, either
 from warlock_graph._runtime.execution import Execution
-from warlock_graph._runtime.limits import check_id
-from warlock_graph._runtime.node_context import blame
 from warlock_graph._runtime.run_context import RunContext
 from warlock_graph._runtime.run_state import RunState
 from warlock_graph._sessions.admission import CallKind
 from warlock_graph._sessions.drain import drain
-from warlock_graph._sessions.latest_checkpoint import STATUSES
 from warlock_graph._sessions.local_stores import MemoryStore, PlainStore
+from warlock_graph._sessions.methods import SessionMethods
 from warlock_graph._sessions.session import Session, SessionSettings
 from warlock_graph._sessions.session_call import SessionCall
-from warlock_graph._sessions.store import SessionStore, guarded, thread_of
-from warlock_graph._state.messages import to_messages
+from warlock_graph._sessions.store import SessionStore
+from warlock_graph._state.records import digest
 from warlock_graph.context import Context, ContextT
 from warlock_graph.declarations import (
     Agent,
@@ -44,9 +42,9 @@ from warlock_graph.declarations import (
     Summarize,
     Transcript,
 )
-from warlock_graph.errors import ORCHESTRATOR_CONFIG, WarlockError, caused_by, invalid, require
+from warlock_graph.errors import ORCHESTRATOR_CONFIG, WarlockError, caused_by, require
 from warlock_graph.events import Event, Handlers
-from warlock_graph.results import Compaction, OutputT, Question, Result, StateT, TurnResult
+from warlock_graph.results import OutputT, Question, Result, StateT, TurnResult
 from warlock_graph.usage import Prices
 
 if TYPE_CHECKING:
@@ -59,7 +57,7 @@ _A_SAVER = "a LangGraph saver, such as SqliteCheckpointer(path) or PostgresCheck
 
 
 @checked(ORCHESTRATOR_CONFIG, leave_to=BaseSupervisor)
-class Orchestrator(BaseSupervisor[StateT, OutputT, ContextT]):
+class Orchestrator(BaseSupervisor[StateT, OutputT, ContextT], SessionMethods[StateT, OutputT]):
     """Runs one turn of a session per call. Its first arguments are `Supervisor`'s, which checks them."""
 
     def __init__(
@@ -118,8 +116,9 @@ class Orchestrator(BaseSupervisor[StateT, OutputT, ContextT]):
         saver = MemoryStore() if checkpointer is None else checkpointer
         sessions = saver if isinstance(saver, SessionStore) else PlainStore(saver)
         keep = None if keep_snapshots == "all" or not sessions.prunes else keep_snapshots
-        self._settings = SessionSettings(self._config, sessions, keep, lock_timeout)
-        self._compactor = compactor_for(self._config)
+        self._settings = SessionSettings(
+            self._config, self._session_config, self._graph, compactor_for(self._config), sessions, keep, lock_timeout
+        )
 
     def execute(
         self, input: Any, *, session_id: str, turn_id: str | None = None, history: Sequence[Any] = (),
@@ -168,58 +167,27 @@ class Orchestrator(BaseSupervisor[StateT, OutputT, ContextT]):
     ) -> TurnResult[StateT, OutputT] | None:  # fmt: skip
         return await self._resumption(session_id, answers, history, context, config, timeout, cancel, on).aexecute()
 
+    def stream_resume(
+        self, session_id: str, *, answers: Mapping[str, Any] | None = None, history: Sequence[Any] = (),
+        context: ContextT | None = None, timeout: float | None = None,
+        cancel: threading.Event | None = None, on: Handlers | None = None, config: RunnableConfig | None = None,
+    ) -> Generator[Event, None, None]:  # fmt: skip
+        """`resume`, yielding events. The last has the result, unless the session is idle and there is none."""
+        return self._resumption(session_id, answers, history, context, config, timeout, cancel, on).stream()
+
+    def astream_resume(
+        self, session_id: str, *, answers: Mapping[str, Any] | None = None, history: Sequence[Any] = (),
+        context: ContextT | None = None, timeout: float | None = None,
+        cancel: threading.Event | None = None, on: Handlers | None = None, config: RunnableConfig | None = None,
+    ) -> AsyncGenerator[Event, None]:  # fmt: skip
+        return self._resumption(session_id, answers, history, context, config, timeout, cancel, on).astream()
+
     def drain(self, prepare: Prepare | None = None) -> list[TurnResult[StateT, OutputT]]:
         """Finish every crashed turn. `prepare(session_id)` gives `resume`'s arguments for each."""
         return drive(drain(self._settings.store, self.name, partial(self._drain_one, prepare)))
 
     async def adrain(self, prepare: Prepare | None = None) -> list[TurnResult[StateT, OutputT]]:
         return await adrive(drain(self._settings.store, self.name, partial(self._drain_one, prepare)))
-
-    def abandon(self, session_id: str) -> bool:
-        """Roll a paused or crashed turn back. False if there was none."""
-        return drive(self._session(session_id).abandon())
-
-    async def aabandon(self, session_id: str) -> bool:
-        return await adrive(self._session(session_id).abandon())
-
-    def sessions(self, status: str | None = None) -> list[str]:
-        """The ids of all sessions, or of those that are idle, running, paused or crashed."""
-        return drive(self._sessions(status))
-
-    async def asessions(self, status: str | None = None) -> list[str]:
-        return await adrive(self._sessions(status))
-
-    def state(self, session_id: str) -> StateT:
-        """The state after the last clean turn, or the initial state if there was none."""
-        return cast(StateT, drive(self._session(session_id).state()))
-
-    async def astate(self, session_id: str) -> StateT:
-        return cast(StateT, await adrive(self._session(session_id).state()))
-
-    def turns(self, session_id: str) -> list[TurnResult[StateT, OutputT]]:
-        """The results of the retained clean turns, oldest first."""
-        return drive(self._session(session_id).turns())
-
-    async def aturns(self, session_id: str) -> list[TurnResult[StateT, OutputT]]:
-        return await adrive(self._session(session_id).turns())
-
-    def delete(self, session_id: str) -> None:
-        """Remove a session from every table, once a running turn is over."""
-        drive(self._session(session_id).delete())
-
-    async def adelete(self, session_id: str) -> None:
-        await adrive(self._session(session_id).delete())
-
-    def compact(self, *, session_id: str, history: Sequence[Any]) -> Compaction | None:
-        """Make a compaction now, whatever the turn. None if there is too little to replace."""
-        return drive(self._compact(session_id, history))
-
-    async def acompact(self, *, session_id: str, history: Sequence[Any]) -> Compaction | None:
-        return await adrive(self._compact(session_id, history))
-
-    def thread_id(self, session_id: str) -> str:
-        """The LangGraph thread that holds a session."""
-        return thread_of(self.name, check_id(session_id, "session_id"))
 
     def as_tool(
         self,
@@ -233,17 +201,11 @@ class Orchestrator(BaseSupervisor[StateT, OutputT, ContextT]):
         require(usable, "`session` must be a session id, or a function of the RunnableConfig.", ORCHESTRATOR_CONFIG)
         return make_tool(self._config, partial(self._tool_turn, session), name, description)
 
-    def _session(self, session_id: str) -> Session:
-        return Session(self._settings, check_id(session_id, "session_id"))
-
-    def _call(self, session_id: str, *asked: Any) -> SessionCall:
-        return SessionCall(Session(self._settings, session_id), self._graph, self._compactor, *asked)
-
     def _turn(
         self, session_id: str, turn_id: str | None, input: Any, history: Any, context: Any, state: Any, config: Any,
         *limits: Any,
     ) -> Execution[TurnResult[StateT, OutputT]]:  # fmt: skip
-        body: Any = self._call(session_id, CallKind.NEW_TURN, turn_id)
+        body: Any = SessionCall(Session(self._settings, session_id), CallKind.NEW_TURN, turn_id)
         return Execution(body, RunContext(self._config, input, history, context, state, config), *limits)
 
     def _resumption(
@@ -251,7 +213,9 @@ class Orchestrator(BaseSupervisor[StateT, OutputT, ContextT]):
         timeout: Any = None, cancel: Any = None, on: Any = None, *, kind: CallKind = CallKind.RESUME,
     ) -> Execution[TurnResult | None]:  # fmt: skip
         kind = CallKind.ANSWER if answers and kind is CallKind.RESUME else kind
-        body = self._call(session_id, kind, None, answers)
+        body = SessionCall(
+            Session(self._settings, session_id, queues=kind is not CallKind.DRAIN), kind, answers=answers
+        )
         return Execution(body, RunContext(self._config, None, history, context, None, config), timeout, cancel, on)
 
     def _drain_one(self, prepare: Prepare | None, session_id: str) -> Steps[TurnResult | None]:
@@ -263,25 +227,13 @@ class Orchestrator(BaseSupervisor[StateT, OutputT, ContextT]):
             return self._session(session_id).turn_result(failed, None, None)
         return (yield from either(execution.execute, execution.aexecute))
 
-    def _sessions(self, status: str | None) -> Steps[list[str]]:
-        if status is not None and status not in STATUSES:
-            raise invalid(f"{status!r} is not a session status. Use one of {', '.join(STATUSES)}.")
-        listed = yield from guarded(self._settings.store.index(self.name, unfinished=status == "crashed"))
-        return sorted(each.session_id for each in listed if status in (None, each.status))
-
-    def _compact(self, session_id: str, history: Sequence[Any]) -> Steps[Compaction | None]:
-        check_id(session_id, "session_id")
-        if self._compactor is None:
-            raise WarlockError("compact() needs summarize=Summarize(...) on the orchestrator.", ORCHESTRATOR_CONFIG)
-        steps = self._compactor.compact(to_messages(history), {"metadata": {"session_id": session_id}})
-        compaction: Compaction | None = yield from blame("The summarizer", steps)
-        return compaction
-
     def _tool_turn(self, session: Any, message: str, config: RunnableConfig) -> Steps[Result]:
-        turn = partial(either, self.execute, self.aexecute, message, **tool_options())
+        turn_id, thread = tool_turn_id(message, config), config.get("configurable", {}).get("thread_id")
+        turn = partial(either, self.execute, self.aexecute, message, turn_id=turn_id, **tool_options())
         if session is not None:
             return (yield from turn(session_id=(yield from call(session, config)) if callable(session) else session))
-        throwaway = f"tool-{uuid4().hex}"
+        # A caller's thread may make this call again after a crash, and then the idempotency keys must be the same.
+        throwaway = f"tool-{digest(str(thread), turn_id) if thread and turn_id else uuid4().hex}"
         try:
             result = yield from turn(session_id=throwaway)
         finally:

@@ -9,15 +9,14 @@ from contextvars import Context
 from typing import Any, TypeVar
 
 from langgraph.checkpoint.serde.base import SerializerProtocol
-from psycopg import Connection, ProgrammingError
-from psycopg.conninfo import conninfo_to_dict
+from psycopg import Connection
 from psycopg_pool import AsyncConnectionPool, ConnectionPool, PoolTimeout
 
 from warlock_adapters._forking import ForkAware
+from warlock_adapters._postgres_dsn import settings_of
 from warlock_adapters._postgres_pools import AsyncPool, SyncPool
 from warlock_adapters._sql import Operation
 from warlock_graph._runtime.drivers import Effect, Steps, adrive, drive, native, off_loop
-from warlock_graph.errors import ORCHESTRATOR_CONFIG, ConfigError
 
 T = TypeVar("T")
 
@@ -48,12 +47,12 @@ class _Patience:
 
 class OwnPools(SyncPool, ForkAware):
     def __init__(self, dsn: str) -> None:
-        try:
-            given = conninfo_to_dict(dsn)
-        except ProgrammingError:  # Its message quotes the DSN, password and all.
-            advice = "Use postgresql://user:password@host/db, with special characters %-encoded."
-            raise ConfigError(f"The DSN cannot be read. {advice}", ORCHESTRATOR_CONFIG) from None
-        self._settings: dict[str, Any] = {**_DEFAULTS, **given, "autocommit": True, "prepare_threshold": None}
+        self._settings: dict[str, Any] = {
+            **_DEFAULTS,
+            **settings_of(dsn),
+            "autocommit": True,
+            "prepare_threshold": None,
+        }
         self._inherited: list[object] = []
         self._start_over()
         ForkAware.__init__(self)

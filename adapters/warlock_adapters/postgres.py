@@ -7,30 +7,32 @@ from functools import partial
 from typing import Annotated, Any, TypeVar
 
 from langgraph.checkpoint.postgres import PostgresSaver
-from psycopg.errors import DivisionByZero
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from psycopg.errors import DivisionByZero, InsufficientPrivilege
 from psycopg_pool import AsyncConnectionPool, ConnectionPool
 
 from warlock_adapters._postgres_own_pools import OwnPools
 from warlock_adapters._postgres_pools import AsyncPool, Pool, SyncPool, in_transaction
-from warlock_adapters._sql import IS_FREE, SCHEMA, Database, LeaseSeconds, Operation, PruningStatements, SqlCheckpointer
+from warlock_adapters._postgres_set_up import is_set_up, set_up
+from warlock_adapters._serializing import Explaining, Serializer, boxed
+from warlock_adapters._sql import Database, Dialect, LeaseSeconds, Operation, PruningStatements, SqlCheckpointer, select
+from warlock_adapters._statements import IS_FREE, IS_NEXT
 from warlock_graph._arguments import checked, should_be
-from warlock_graph._langgraph import DELTAS, allow_set_up_in_transaction
-from warlock_graph._runtime.drivers import Steps, native
+from warlock_graph._langgraph import DELTAS
+from warlock_graph._runtime.drivers import Steps, adrive, drive
 from warlock_graph._sessions.latest_checkpoint import TURN_INDEX
-from warlock_graph._sessions.store import lease_lost
-from warlock_graph.errors import ORCHESTRATOR_CONFIG
+from warlock_graph._sessions.store import Put, lease_lost
+from warlock_graph.errors import ORCHESTRATOR_CONFIG, STORE_FAILED, WarlockError
 
 __all__ = ["PostgresCheckpointer"]
 
 T = TypeVar("T")
 _Connectable = Annotated[str | ConnectionPool[Any] | AsyncConnectionPool[Any], should_be("a DSN or a psycopg pool")]
 
-_SET_UP_LOCK = 0x7761726C6F636B  # "warlock"
-# Not `to_regclass`, whose cache may still miss a table that was made while this worker waited for the lock.
-_IS_SET_UP = """
-    SELECT FROM pg_class WHERE relname IN ('warlock_sessions', 'checkpoint_migrations')
-    AND relnamespace IN (SELECT oid FROM pg_namespace WHERE nspname = ANY(current_schemas(false)))
-    HAVING count(DISTINCT relname) = 2"""
+_NO_RIGHT_TO_SET_UP = (
+    "This database needs tables that this role may not create. Run PostgresCheckpointer(dsn).setup() once, "
+    "with the DSN of a role that may."
+)
 
 # It never waits for the row's lock, which a frozen worker may hold, nor for the disk: the turn's first write does,
 # and a lease that a crash of the server forgets is merely lost.
@@ -38,11 +40,12 @@ _TAKE = f"""
     WITH taken AS (
         UPDATE warlock_sessions SET holder = :holder, expires = NOW + :seconds
         WHERE thread_id = (
-            SELECT thread_id FROM warlock_sessions WHERE thread_id = :thread AND {IS_FREE} FOR UPDATE SKIP LOCKED
+            SELECT thread_id FROM warlock_sessions WHERE thread_id = :thread AND {IS_FREE} AND {IS_NEXT}
+            FOR UPDATE SKIP LOCKED
         ) RETURNING 1
     ), made AS (
         INSERT INTO warlock_sessions SELECT :thread, :name, :session, 'new', :holder, NOW + :seconds
-        WHERE NOT EXISTS (SELECT FROM warlock_sessions WHERE thread_id = :thread)
+        WHERE NOT EXISTS (SELECT FROM warlock_sessions WHERE thread_id = :thread) AND {IS_NEXT}
         ON CONFLICT DO NOTHING RETURNING 1
     ) SELECT set_config('synchronous_commit', 'off', true) FROM (TABLE taken UNION ALL TABLE made) AS mine"""
 
@@ -97,9 +100,17 @@ class PostgresCheckpointer(SqlCheckpointer):
     """LangGraph's Postgres saver, with a lease, a session index and pruning. It connects on first use."""
 
     _pruning = PruningStatements(_DROP_STEPS, _DROP_EXPIRED, _DROP_SIDE_ROWS)
+    _dialect = Dialect(
+        among="= ANY(:among::text[])",
+        writes="checkpoint_writes",
+        saver_tables=("checkpoints", "checkpoint_blobs", "checkpoint_writes"),
+        lock="FOR UPDATE SKIP LOCKED",
+    )
 
-    def __init__(self, dsn_or_pool: _Connectable, *, lease_seconds: LeaseSeconds = 15) -> None:
-        super().__init__(lease_seconds)
+    def __init__(
+        self, dsn_or_pool: _Connectable, *, lease_seconds: LeaseSeconds = 15, serde: Serializer = None
+    ) -> None:
+        super().__init__(lease_seconds, serde)
         self._pool = _pool_for(dsn_or_pool)
         self._is_set_up = threading.Event()
         weakref.finalize(self, self._pool.close)
@@ -116,14 +127,29 @@ class PostgresCheckpointer(SqlCheckpointer):
     def get_next_version(self, current: str | None, channel: None) -> str:
         return PostgresSaver.get_next_version(self, current, channel)  # type: ignore[arg-type]
 
+    def setup(self) -> None:
+        """Make or upgrade the tables now. First use does so too, if its role may."""
+        drive(self._set_up())
+
+    async def asetup(self) -> None:
+        await adrive(self._set_up())
+
+    def _set_up(self) -> Steps[None]:
+        if not (yield from self._pool.run(is_set_up, self.serde, transaction=False)):
+            try:  # Outside a pipeline: the saver's set-up reads results as it goes.
+                yield from self._pool.run(partial(in_transaction, set_up), self.serde, transaction=False)
+            except InsufficientPrivilege as error:
+                raise WarlockError(_NO_RIGHT_TO_SET_UP, STORE_FAILED) from error
+        self._is_set_up.set()
+
+    def _stored(self, put: Put) -> Put:
+        return put if isinstance(self.serde, JsonPlusSerializer) else boxed(put)
+
     def _run(self, operation: Operation[T], *, transaction: bool = False) -> Steps[T]:
         if not self._is_set_up.is_set():
-            if not (yield from self._pool.run(_has_tables, self.serde, transaction=False)):
-                # Outside a pipeline: the saver's set-up reads results as it goes.
-                yield from self._pool.run(partial(in_transaction, _set_up), self.serde, transaction=False)
-            self._is_set_up.set()
+            yield from self._set_up()
         try:
-            return (yield from self._pool.run(operation, self.serde, transaction))
+            return (yield from self._pool.run(operation, Explaining(self.serde), transaction))
         except DivisionByZero:
             raise lease_lost() from None
 
@@ -136,36 +162,12 @@ class PostgresCheckpointer(SqlCheckpointer):
         return self._run(lambda database: database.send(_RENEW, seconds=self.lease_seconds, **held))
 
     def _take(self, database: Database, claim: dict[str, Any]) -> Steps[bool]:
-        if (yield from _any_rows(database, _TAKE, **claim)):
+        if (yield from select(database, _TAKE, **claim)):
             return True
-        return (yield from _any_rows(database, _EVICT, **claim)) and (yield from _any_rows(database, _TAKE, **claim))
+        return bool((yield from select(database, _EVICT, **claim)) and (yield from select(database, _TAKE, **claim)))
 
 
 def _pool_for(given: _Connectable) -> Pool:
     if isinstance(given, str):
         return OwnPools(given)
     return SyncPool(given) if isinstance(given, ConnectionPool) else AsyncPool(given)
-
-
-def _any_rows(database: Database, statement: str, **parameters: Any) -> Steps[bool]:
-    return bool((yield from database.rows((yield from database.send(statement, **parameters)))))
-
-
-def _has_tables(database: Database) -> Steps[bool]:
-    """Asked first, so that a role which may not create tables can use them once they exist."""
-    migrated = "SELECT FROM checkpoint_migrations WHERE v = :latest"
-    return (yield from _any_rows(database, _IS_SET_UP)) and (
-        yield from _any_rows(database, migrated, latest=len(PostgresSaver.MIGRATIONS) - 1)
-    )
-
-
-def _set_up(database: Database) -> Steps[None]:
-    """One transaction under a lock, so that workers starting together take turns, through PgBouncer too."""
-    yield from database.send("SELECT pg_advisory_xact_lock(:key)", key=_SET_UP_LOCK)
-    if (yield from _has_tables(database)):
-        return
-    saver: Any = database.saver
-    allow_set_up_in_transaction(saver)
-    yield from native(saver.setup)
-    for statement in SCHEMA:
-        yield from database.send(statement)

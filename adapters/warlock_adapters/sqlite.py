@@ -1,5 +1,6 @@
 """Sessions in one SQLite file, which several processes on one machine may share."""
 
+import json
 import os
 import sqlite3
 import threading
@@ -7,21 +8,15 @@ import time
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, TypeVar
 
 from langgraph.checkpoint.sqlite import SqliteSaver
 
 from warlock_adapters._forking import ForkAware
-from warlock_adapters._sql import (
-    IS_FREE,
-    IS_MINE,
-    SCHEMA,
-    Database,
-    LeaseSeconds,
-    Operation,
-    PruningStatements,
-    SqlCheckpointer,
-)
+from warlock_adapters._serializing import Explaining, Serializer
+from warlock_adapters._sql import Database, Dialect, LeaseSeconds, Operation, PruningStatements, SqlCheckpointer
+from warlock_adapters._statements import IS_FREE, IS_MINE, IS_NEXT, TABLES
 from warlock_graph._arguments import FilePath, checked
 from warlock_graph._langgraph import DELTAS
 from warlock_graph._runtime.drivers import Steps, blocking, drive
@@ -36,7 +31,7 @@ T = TypeVar("T")
 _BUSY_SECONDS = 30
 _NOW = "((julianday('now') - 2440587.5) * 86400)"
 _TAKE = f"""
-    INSERT INTO warlock_sessions VALUES (:thread, :name, :session, 'new', :holder, NOW + :seconds)
+    INSERT INTO warlock_sessions SELECT :thread, :name, :session, 'new', :holder, NOW + :seconds WHERE {IS_NEXT}
     ON CONFLICT (thread_id) DO UPDATE SET holder = excluded.holder, expires = excluded.expires WHERE {IS_FREE}
     RETURNING 1"""
 _RENEW = f"UPDATE warlock_sessions SET expires = NOW + :seconds WHERE {IS_MINE}"
@@ -63,9 +58,10 @@ class SqliteCheckpointer(SqlCheckpointer):
     """LangGraph's `SqliteSaver`, with a lease, a session index and pruning. It opens the file on first use."""
 
     _pruning = PruningStatements(_DROP_STEPS, _DROP_EXPIRED, _DROP_SIDE_ROWS)
+    _dialect = Dialect("IN (SELECT value FROM json_each(:among))", "writes", ("checkpoints", "writes"), lock="")
 
-    def __init__(self, path: FilePath, *, lease_seconds: LeaseSeconds = 15) -> None:
-        super().__init__(lease_seconds)
+    def __init__(self, path: FilePath, *, lease_seconds: LeaseSeconds = 15, serde: Serializer = None) -> None:
+        super().__init__(lease_seconds, serde)
         self._file = _File(":memory:" if path == ":memory:" else os.path.abspath(path))
         weakref.finalize(self, self._file.close)
 
@@ -82,7 +78,7 @@ class SqliteCheckpointer(SqlCheckpointer):
     def _run_now(self, operation: Operation[T], transaction: bool) -> T:
         with self._file.lock:
             saver = self._file.open()
-            saver.serde, connection = self.serde, saver.conn
+            saver.serde, connection = Explaining(self.serde), saver.conn
             try:
                 if transaction:
                     connection.execute("BEGIN IMMEDIATE")
@@ -156,8 +152,8 @@ class _File(ForkAware):
         try:
             saver = SqliteSaver(connection)
             saver.setup()
-            for statement in SCHEMA:
-                connection.execute(statement)
+            for statement in chain(*TABLES.values()):
+                connection.execute(statement.replace("BYTEA", "BLOB"))
         except BaseException:
             connection.close()
             raise
@@ -169,6 +165,8 @@ class _Database:
     saver: SqliteSaver
 
     def send(self, statement: str, **parameters: Any) -> Steps[list[Any]]:
+        if "among" in parameters:
+            parameters["among"] = json.dumps(parameters["among"])
         return blocking(lambda: self.saver.conn.execute(statement.replace("NOW", _NOW), parameters).fetchall())
 
     def rows(self, cursor: list[Any]) -> Steps[list[Any]]:

@@ -1,9 +1,11 @@
 """Turns the start of a history into one memo."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
-from langchain_core.messages import BaseMessage, ToolMessage
+from langchain_core.messages import BaseMessage, SystemMessage, ToolMessage
+from langchain_core.messages.utils import count_tokens_approximately
 from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.errors import GraphBubbleUp
 
@@ -42,28 +44,44 @@ class Compactor:
             summary=scrub(summary), replaces_from_index=0, replaces_to_index=len(replaced) - 1, _replaced=replaced_print
         )
 
-    def after_turn(
-        self, run: RunContext, ctx: Context, config: RunnableConfig
-    ) -> Steps[tuple[Compaction | None, bool]]:
-        """The compaction that a clean turn is due, and whether `on_compact` took it. Nothing here fails the turn."""
-        if (ctx.turn_index or 0) < (self._summarize.after_turns or 0):
-            return None, False
-        compaction, handler, stage = None, self._summarize.on_compact, "summarizer"
-        try:
-            with run.charging("summarizer"):
-                compaction = yield from run.deadline.limit(self.compact(run.history, config))
-            if compaction is not None and handler is not None:
-                stage = "on_compact"
+    def is_due(self, turn_index: int, memo_turn: int | None, new_tokens: Callable[[], int]) -> bool:
+        """`memo_turn` is the turn after which the last memo was made."""
+        turns, tokens = self._summarize.after_turns, self._summarize.after_tokens
+        if turns is not None and turn_index - (memo_turn or 0) >= turns:
+            return True
+        return tokens is not None and new_tokens() > tokens
+
+    def is_due_for(self, history: Sequence[BaseMessage], turn_index: int, memo_turn: int | None) -> bool:
+        # The messages that the last memo spared are not new since it.
+        has_memo = memo_turn is not None and bool(history) and isinstance(history[0], SystemMessage)
+        new = history[1 + self._summarize.keep :] if has_memo else history
+        is_long_enough = len(history) - self._summarize.keep >= 2
+        return is_long_enough and self.is_due(turn_index, memo_turn, lambda: count_tokens_approximately(new))
+
+    def attempt(
+        self, run: RunContext, history: Sequence[BaseMessage], config: RunnableConfig
+    ) -> Steps[Compaction | None]:
+        """`compact`, after a clean turn. Nothing here fails the turn."""
+        with _reported(run, "summarizer"), run.charging("summarizer"):
+            return (yield from run.deadline.limit(self.compact(history, config)))
+        return None
+
+    def hand_over(self, run: RunContext, compaction: Compaction, ctx: Context) -> Steps[bool]:
+        """Whether `on_compact` took it."""
+        with _reported(run, "on_compact"):
+            if (handler := self._summarize.on_compact) is not None:
                 yield from run.deadline.limit(call(handler, compaction, ctx))
-        except GraphBubbleUp:
-            raise
-        except Exception as error:
-            logger.warning("Compaction failed: %s raised %s.", stage, type(error).__name__)
-            run.emit("orchestrator.compaction.failed", stage=stage, error=type(error).__name__)
-            return compaction, False
-        if compaction is not None:
             run.emit("orchestrator.compaction.applied", replaced=compaction.replaces_to_index + 1)
-        return compaction, handler is not None
+            return handler is not None
+        return False
+
+    def after_turn(
+        self, run: RunContext, ctx: Context, config: RunnableConfig, memo_turn: int | None = None
+    ) -> Steps[tuple[Compaction | None, bool]]:
+        """The compaction that a compiled graph's clean turn is due, and whether `on_compact` took it."""
+        is_due = self.is_due_for(run.history, ctx.turn_index or 0, memo_turn)
+        compaction = (yield from self.attempt(run, run.history, config)) if is_due else None
+        return compaction, compaction is not None and (yield from self.hand_over(run, compaction, ctx))
 
     def _summary(self, replaced: list[BaseMessage], config: RunnableConfig) -> Steps[Any]:
         if self._summarizer is None:
@@ -80,6 +98,18 @@ def compactor_for(supervisor: SupervisorConfig) -> Compactor | None:
         if supervisor.session and supervisor.session.summarize
         else None
     )
+
+
+@contextmanager
+def _reported(run: RunContext, stage: str) -> Iterator[None]:
+    """A failure in this block goes no further than the log and an event."""
+    try:
+        yield
+    except GraphBubbleUp:
+        raise
+    except Exception as error:
+        logger.warning("Compaction failed: %s raised %s.", stage, type(error).__name__)
+        run.emit("orchestrator.compaction.failed", stage=stage, error=type(error).__name__)
 
 
 class NoSummary(ValueError):

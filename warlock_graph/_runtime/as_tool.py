@@ -13,6 +13,7 @@ from langgraph.runtime import get_runtime
 from warlock_graph._config.config import SupervisorConfig
 from warlock_graph._runtime.drivers import Steps, adrive, drive
 from warlock_graph._state.encoding import as_text
+from warlock_graph._state.records import digest
 from warlock_graph.results import Result, TurnResult
 
 if TYPE_CHECKING:
@@ -20,10 +21,21 @@ if TYPE_CHECKING:
 
 Ask = Callable[[str, RunnableConfig], Steps[Result]]
 
+_CALL_ID = "__warlock_tool_call"
+
 
 def make_tool(supervisor: SupervisorConfig, ask: Ask, name: str | None, description: str | None) -> BaseTool:
     from langchain_core.tools import StructuredTool
     from pydantic import Field, create_model
+
+    class SupervisorTool(StructuredTool):
+        """It passes on the call's id. `InjectedToolCallId` would refuse a call that has none."""
+
+        def run(self, *args: Any, **kwargs: Any) -> Any:
+            return super().run(*args, **_with_call_id(kwargs))
+
+        async def arun(self, *args: Any, **kwargs: Any) -> Any:
+            return await super().arun(*args, **_with_call_id(kwargs))
 
     def run(message: str, config: RunnableConfig) -> str:
         return _answer(drive(ask(message, config)))
@@ -32,13 +44,19 @@ def make_tool(supervisor: SupervisorConfig, ask: Ask, name: str | None, descript
         return _answer(await adrive(ask(message, config)))
 
     topics = "; ".join(intent.description or name for name, intent in supervisor.intents.items())
-    return StructuredTool(
-        name=name or re.sub(r"[^A-Za-z0-9_-]", "_", supervisor.name)[:64],
+    return SupervisorTool(
+        name=name or _tool_name(supervisor.name),
         description=description or supervisor.goal or f"Send a message to {supervisor.name}, which handles: {topics}",
         args_schema=create_model("Message", message=(str, Field(description="The request, in full."))),
         func=run,
         coroutine=arun,
     )
+
+
+def tool_turn_id(message: str, config: RunnableConfig) -> str | None:
+    """The same when a tool call is made again. The message counts too: some models number their calls from 0."""
+    call_id = config.get("configurable", {}).get(_CALL_ID)
+    return digest(call_id, message) if call_id else None
 
 
 def tool_options() -> dict[str, Any]:
@@ -48,6 +66,20 @@ def tool_options() -> dict[str, Any]:
         return {"config": config, "context": get_runtime().context}
     except (RuntimeError, KeyError, AttributeError):
         return {"config": config}
+
+
+def _with_call_id(options: dict[str, Any]) -> dict[str, Any]:
+    config = ensure_config(options.get("config"))
+    config["configurable"][_CALL_ID] = options.get("tool_call_id")
+    return {**options, "config": config}
+
+
+def _tool_name(name: str) -> str:
+    """Providers take up to 64 ASCII letters, digits, _ and -. A digest stands for the letters that cannot stay."""
+    valid = re.sub(r"[^A-Za-z0-9_-]", "_", name)
+    if name.isascii() and len(name) <= 64 and valid.strip("_"):
+        return valid
+    return f"{valid.strip('_')[:55] or 'supervisor'}_{digest(name)[:8]}"
 
 
 def _answer(result: Result) -> str:

@@ -24,13 +24,14 @@ class Action(Enum):
     FINISH_THEN_RUN = auto()
     CONTINUE = auto()
     SHOW_PAUSE = auto()
-    REFUSE_PAUSED = auto()
+    MEET_PAUSE = auto()
+    """Refuse, abandon or answer, as `on_paused` says."""
     REFUSE_LATE = auto()
     NOTHING = auto()
 
 
 _TABLE = {
-    CallKind.NEW_TURN:        {IDLE: Action.RUN,         PAUSED: Action.REFUSE_PAUSED, CRASHED: Action.FINISH_THEN_RUN},
+    CallKind.NEW_TURN:        {IDLE: Action.RUN,         PAUSED: Action.MEET_PAUSE,    CRASHED: Action.FINISH_THEN_RUN},
     CallKind.CLEAN_TURN:      {IDLE: Action.REPLAY,      PAUSED: Action.REPLAY,        CRASHED: Action.REPLAY},
     CallKind.UNFINISHED_TURN: {                          PAUSED: Action.SHOW_PAUSE,    CRASHED: Action.FINISH},
     CallKind.RESUME:          {IDLE: Action.NOTHING,     PAUSED: Action.SHOW_PAUSE,    CRASHED: Action.FINISH},

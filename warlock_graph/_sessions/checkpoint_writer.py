@@ -1,4 +1,4 @@
-"""Decides which of a turn's checkpoints are written, and writes them under the lease.
+"""Decides which of a turn's checkpoints are written.
 
 LangGraph offers a checkpoint after every step and a write after every task. Most only record a decision that can be
 made again, so the writer holds them in memory, and writes where a crash would otherwise lose or repeat something.
@@ -8,67 +8,53 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, cast
-from uuid import uuid4
+from typing import Any
 
+from langchain_core.messages import AIMessage, ToolMessage
 from langgraph.checkpoint.base import Checkpoint, CheckpointMetadata, empty_checkpoint
 
 from warlock_graph._langgraph import INTERRUPT, without_empty_channels
 from warlock_graph._runtime.drivers import Steps
+from warlock_graph._runtime.run_context import RunContext
 from warlock_graph._sessions import latest_checkpoint as labels
-from warlock_graph._sessions.latest_checkpoint import CRASHED, IDLE, PAUSED, LatestCheckpoint
-from warlock_graph._sessions.store import Batch, Lease, Pruning, Put, PutWrites, SessionStore, address, guarded, read
-from warlock_graph._state.records import (
-    FORMAT,
-    OUTCOMES,
-    RUN,
-    TURN,
-    RunRecord,
-    TurnRecord,
-    digest,
-    dispatched,
-    input_key,
-)
+from warlock_graph._sessions.latest_checkpoint import CRASHED, IDLE, PAUSED
+from warlock_graph._sessions.session_writer import Saves, SessionWriter
+from warlock_graph._sessions.store import Put, PutWrites, address
+from warlock_graph._state.records import OUTCOMES, RUN, TURN, RunRecord, TurnRecord, digest, dispatched
 from warlock_graph.errors import CANCELLED, WarlockError
 from warlock_graph.usage import calls_in
 
-_ROLLBACKS_REMEMBERED = 20
 _MOST_TURNS_LISTED = 200
 
 
 class CheckpointWriter:
-    def __init__(
-        self, store: SessionStore, lease: Lease, latest: LatestCheckpoint, keep: int | None, *, release: bool
-    ) -> None:
-        self.store, self.lease, self.latest = store, lease, latest
-        self.failure: WarlockError | None = None
-        """The write that failed. Nothing is written after one."""
+    def __init__(self, session: SessionWriter, run: RunContext) -> None:
+        self.session, self._run, latest = session, run, session.latest
         self.has_begun = latest.status != IDLE
         """Whether the store holds any of this turn."""
         self.recoveries = latest.recoveries if self.has_begun else 0
-        self._keep, self._release = keep, release
         self._lock = threading.Lock()
         self._closed = False
         self._saved_id, self._saved_at, self._notes = latest.id, time.monotonic(), len(latest.notes)
         self._held: tuple[Checkpoint, CheckpointMetadata] | None = None
         self._changed: set[str] = set()
-        self._calls = calls_in(latest.usage) if self.has_begun else 0
+        self._calls = self._noted_calls = calls_in(run.meter.counts)
         self._fan_outs = {latest.id}  # Checkpoints whose branches' results are each saved as they come.
-        self._questions: list[PutWrites] = []
-        self._side_rows = self.has_begun or not (latest.saved is None or latest.labels.get(labels.PRUNED))
+        self._questions: Saves = []
+        self._unscreened: Saves = []  # What may hold a reply that an `after` hook has yet to see.
 
     def mark_changed(self, channels: Sequence[str]) -> None:
         self._changed.update(channels)
 
     def checkpoint(self, put: Put) -> Steps[None]:
         with self._open():
-            if put.config["configurable"]["checkpoint_ns"]:
-                saves, self._side_rows = [*self._flush(), put], True
+            if namespace_of(put):
+                saves = self._side_save(put)
             else:
                 self._held = put.checkpoint, put.metadata
                 self._changed.update(put.new_versions)
-                saves = self._flush() if self._must_save(put) else []
-        yield from self._write(saves)
+                saves = [*self._flush(), *self._lasting()] if self._must_save(put) else []
+        yield from self.session.write(saves)
 
     def wants(self, put: PutWrites) -> bool:
         """Whether a task's writes need saving. Most are in the next checkpoint before anything else happens."""
@@ -79,48 +65,39 @@ class CheckpointWriter:
         )
 
     def task_writes(self, put: PutWrites) -> Steps[None]:
-        saves: list[Put | PutWrites] = []
+        saves: Saves = []
         with self._open():
             if any(channel == INTERRUPT for channel, _ in put.writes):
                 # Saved with the pause, all at once: half-saved, an old answer could approve the next question.
                 self._questions.append(put)
             else:
-                saves, self._side_rows = [*self._flush(), put], True
-        yield from self._write(saves)
+                saves = self._side_save(put)
+        yield from self.session.write(saves)
 
     def note(self, kind: str, **content: Any) -> Steps[None]:
-        yield from self._write([self._note(kind, content)])
+        yield from self.session.write([self._note(kind, **content)])
 
-    def pause(self, **content: Any) -> Steps[None]:
+    def pause(self, questions: Any) -> Steps[None]:
         self.close()
-        yield from self._end([*self._flush(), *self._questions, self._note("paused", content)], PAUSED)
+        saves = [*self._flush(), *self._unscreened, *self._questions]
+        yield from self.session.end([*saves, self._note("paused", questions=questions)], PAUSED)
+
+    def leave(self) -> Steps[None]:
+        """Stop recovering, and leave the turn as crashed. It did not crash this recovery, which is not counted."""
+        self.close()
+        yield from self.session.end([self._note("left")], CRASHED)
 
     def finish(self, turn: TurnRecord) -> Steps[None]:
         self.close()
-        index = turn["index"] or 0
-        turn_labels = {labels.KIND: labels.CLEAN_TURN, labels.TURN_KEY: digest(turn["id"]), labels.TURN_INDEX: index}
-        earlier = self.latest.labels.get(labels.RETAINED) if index else ""
-        if earlier is not None and self._keep is not None and self._keep <= _MOST_TURNS_LISTED:
-            mark = labels.mark(turn["id"])
-            turn_labels[labels.RETAINED] = (earlier + mark)[-self._keep * len(mark) :]
-        saves = self._flush(turn_labels)
-        yield from self._end(saves, IDLE, self._pruning(index + 1))
-
-    def roll_back(self, turn_id: str | None, input: Any) -> Steps[None]:
-        """Make a copy of the checkpoint that the turn started from the latest again."""
-        self.close()
-        base, thread = self.latest.base, self.lease.thread_id
-        start = (yield from read(self.store.saver, address(thread, base))) if base else None
-        blank = empty_checkpoint()
-        checkpoint = cast(Checkpoint, {**start.checkpoint, "id": blank["id"], "ts": blank["ts"]}) if start else blank
-        known = [each for each in self.latest.labels.get(labels.ROLLED_BACK, []) if each[0] != digest(turn_id)]
-        known += [[digest(turn_id), input_key(input)]] if turn_id else []
-        own = {labels.KIND: labels.ROLLBACK, labels.BASE: base, labels.ROLLED_BACK: known[-_ROLLBACKS_REMEMBERED:]}
-        step = start.metadata.get("step", -1) if start else -1
-        metadata = self._labelled({"source": "update", "step": step, "parents": {}}, own)
-        self._saved_id = checkpoint["id"]
-        saves = [Put(address(thread, base or None), checkpoint, metadata, {})]
-        yield from self._end(saves, IDLE, self._pruning(self.latest.next_index))
+        session, index = self.session, turn["index"] or 0
+        session.labels.pop(labels.FOLLOWS, None)
+        earlier = session.labels.pop(labels.RETAINED, None if index else "")
+        if earlier is not None and session.keep is not None and session.keep <= _MOST_TURNS_LISTED:
+            mark = labels.mark(digest(turn["id"]))
+            session.labels[labels.RETAINED] = (earlier + mark)[-session.keep * len(mark) :]
+        own = {labels.KIND: labels.CLEAN_TURN, labels.TURN_KEY: digest(turn["id"]), labels.TURN_INDEX: index}
+        saves = [*self._flush(own, session.last_turn if session.prunes else None), *self._lasting()]
+        yield from session.end(saves, IDLE, session.pruning(session.last_turn, self._saved_id, index + 1))
 
     def close(self) -> None:
         """Refuse whatever the graph still sends: work that was abandoned runs on."""
@@ -139,25 +116,47 @@ class CheckpointWriter:
         if not self.has_begun and not (TURN in put.new_versions and values[TURN].get("screened", True)):
             return False
         record: RunRecord = values[RUN]
-        targets = record["decision"]["next"] if record["decision"] else []
-        fans_out = record["decision"] is not None and len(dispatched(record["decision"])) > 1
+        decision, screens_replies = record["decision"], self._run.supervisor.screens_replies
         calls, self._calls = self._calls, max(self._calls, calls_in(record["usage"]))
         if OUTCOMES in values:  # Their results. Only `evaluate`'s own model calls are left to notice.
             self._calls = max(self._calls, *(calls_in(each["usage"]) for each in values[OUTCOMES].values()))
-            return True
-        if fans_out:
+            return not screens_replies
+        if fans_out := decision is not None and len(dispatched(decision)) > 1:
             self._fan_outs.add(put.checkpoint["id"])
         if not self.has_begun:  # The turn's input.
             self.has_begun = True
             return True
-        if record["decision"] is None or not targets:
+        if decision is None or not decision["next"]:
             return False
-        was_paid_for = self._calls > calls or record["decision"]["source"] in ("router", "classifier", "fallback")
+        was_paid_for = self._calls > calls or decision["source"] in ("router", "classifier", "fallback")
         # After a stall the lease may be gone, and a write finds that out before an intent starts.
-        has_stalled = time.monotonic() - self._saved_at > self.store.lease_seconds / 2
-        return fans_out or was_paid_for or has_stalled
+        has_stalled = time.monotonic() - self._saved_at > self.session.store.lease_seconds / 2
+        return fans_out or was_paid_for or has_stalled or (screens_replies and bool(record["iterations"]))
 
-    def _flush(self, own: dict[str, Any] | None = None) -> list[Put | PutWrites]:
+    def _side_save(self, put: Put | PutWrites) -> Saves:
+        """A nested graph's, or a finished branch's."""
+        if not self._run.screened:
+            return []
+        self.session.side_rows, earlier = True, []
+        if self._run.supervisor.screens_replies:
+            if not _is_tool_step(put):
+                self._unscreened.append(put)
+                return []
+            earlier = [each for each in self._unscreened if namespace_of(each) == namespace_of(put)]
+            self._unscreened = [each for each in self._unscreened if namespace_of(each) != namespace_of(put)]
+        saves = [*self._flush(), *earlier, put]
+        # A recovery will not repeat a nested agent's saved model calls, and so would never count them.
+        if self.has_begun and (calls := calls_in(self._run.meter.counts)) > self._noted_calls:
+            self._noted_calls = calls
+            saves.append(self._note("spent"))
+        return saves
+
+    def _lasting(self) -> Saves:
+        """Of what was held back, the part that outlives its step: a nested graph's memory between calls."""
+        held, self._unscreened = self._unscreened, []
+        return [each for each in held if namespace_of(each) and ":" not in namespace_of(each)]
+
+    def _flush(self, own: dict[str, Any] | None = None, parent: str | None = None) -> Saves:
         """The held checkpoint, with every channel that changed in those skipped before it."""
         if self._held is None:
             return []
@@ -165,46 +164,27 @@ class CheckpointWriter:
         checkpoint = without_empty_channels(checkpoint)
         versions = checkpoint["channel_versions"]
         changed, self._changed = {name: versions[name] for name in self._changed if name in versions}, set()
-        own = own or {labels.KIND: labels.STEP, labels.BASE: self.latest.base, labels.RECOVERIES: self.recoveries}
-        parent = address(
-            self.lease.thread_id, (self._saved_id if labels.BASE in own else self._parent_of_turn()) or None
-        )
+        place = address(self.session.lease.thread_id, (self._saved_id if parent is None else parent) or None)
         self._saved_id, self._saved_at, self._notes = checkpoint["id"], time.monotonic(), 0
-        return [Put(parent, checkpoint, self._labelled(metadata, own), changed)]
+        return [Put(place, checkpoint, self.session.labelled(metadata, own or self._step_labels()), changed)]
 
-    def _parent_of_turn(self) -> str:
-        return self._saved_id if self._keep is None else self.latest.base
+    def _step_labels(self) -> dict[str, Any]:
+        own = {labels.KIND: labels.STEP, labels.BASE: self.session.latest.base, labels.RECOVERIES: self.recoveries}
+        return own | ({labels.ATTACHED: True} if self._run.attachments else {})
 
-    def _labelled(self, metadata: CheckpointMetadata, own: dict[str, Any]) -> CheckpointMetadata:
-        common = {labels.FORMAT_LABEL: FORMAT, labels.NAME: self.lease.name, labels.SESSION_ID: self.lease.session_id}
-        if rolled_back := self.latest.labels.get(labels.ROLLED_BACK):
-            common[labels.ROLLED_BACK] = rolled_back
-        if labels.BASE in own and labels.RETAINED in self.latest.labels:
-            common[labels.RETAINED] = self.latest.labels[labels.RETAINED]
-        return cast(CheckpointMetadata, {**metadata, **common, labels.PRUNED: self._keep is not None, **own})
-
-    def _note(self, kind: str, content: dict[str, Any]) -> PutWrites:
+    def _note(self, kind: str, **content: Any) -> PutWrites:
         self._notes += 1
-        note = {"kind": kind, "order": self._notes, **content}
-        return PutWrites(address(self.lease.thread_id, self._saved_id), [(labels.NOTE, note)], str(uuid4()))
+        note = {"kind": kind, "order": self._notes, "usage": self._run.meter.counts, **content}
+        place = address(self.session.lease.thread_id, self._saved_id)
+        return PutWrites(place, [(labels.NOTE, note)], empty_checkpoint()["id"])
 
-    def _pruning(self, turns: int) -> Pruning | None:
-        if self._keep is None:
-            return None
-        return Pruning(self.latest.base, self._saved_id, turns - self._keep, self._side_rows)
 
-    def _write(self, saves: list[Put | PutWrites]) -> Steps[None]:
-        yield from self._commit(Batch(saves=saves, status=CRASHED))
+def namespace_of(put: Put | PutWrites) -> str:
+    return str(put.config["configurable"]["checkpoint_ns"])
 
-    def _end(self, saves: Sequence[Put | PutWrites], status: str, pruning: Pruning | None = None) -> Steps[None]:
-        yield from self._commit(Batch(saves=saves, status=status, pruning=pruning, release=self._release))
 
-    def _commit(self, batch: Batch) -> Steps[None]:
-        if self.failure is not None:
-            raise self.failure
-        try:
-            if batch.saves:
-                yield from guarded(self.store.commit(self.lease, batch))
-        except WarlockError as error:
-            self.failure = error
-            raise
+def _is_tool_step(put: Put | PutWrites) -> bool:
+    """Whether a nested agent has just called tools, or got their results. Neither is its answer."""
+    messages = (put.checkpoint["channel_values"] if isinstance(put, Put) else dict(put.writes)).get("messages")
+    last = messages[-1] if namespace_of(put) and isinstance(messages, list) and messages else None
+    return isinstance(last, ToolMessage) or (isinstance(last, AIMessage) and bool(last.tool_calls))

@@ -1,4 +1,4 @@
-"""A session's latest checkpoint, and what its labels and notes say. These are part of stored format 1."""
+"""A session's latest checkpoint, and what its labels and notes say. These are part of the stored format."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,9 +14,10 @@ from warlock_graph._state.records import (
     SESSION,
     TURN,
     OutcomeRecord,
+    TurnRecord,
     Values,
     check_format,
-    digest,
+    input_key,
 )
 from warlock_graph.results import Question
 from warlock_graph.usage import Counts, joined
@@ -35,16 +36,36 @@ RECOVERIES = "warlock_recoveries"
 ROLLED_BACK = "warlock_rolled_back"  # The latest rolled-back turns, as [turn key, input key] pairs.
 PRUNED = "warlock_pruned"
 RETAINED = "warlock_retained"  # Optional: the `mark` of every retained turn, joined.
+FOLLOWS = "warlock_follows"  # From an update until the next clean turn: the last clean turn's checkpoint, or "".
+SPENT = "warlock_spent"  # The usage of all the turns that are over, and of the summaries.
+LENGTH = "warlock_length"  # How many exchanges the transcript has had.
+TOKENS = "warlock_tokens"  # In the transcript, since the last memo.
+MEMO_TURN = "warlock_memo_turn"  # The turn_index after which the last memo was made.
+ANSWERED_BY = (
+    "warlock_answered_by"  # The latest messages that answered a pause: [turn key, input key, paused turn key].
+)
+ATTACHED = "warlock_attached"  # On a step, if the turn's message has attachments.
 
-STEP, CLEAN_TURN, ROLLBACK = "step", "turn", "rollback"
+CARRIED = (ROLLED_BACK, RETAINED, FOLLOWS, SPENT, LENGTH, TOKENS, MEMO_TURN, ANSWERED_BY)
+"""The labels that pass from each checkpoint to the next."""
+IDS_REMEMBERED = 20
+
+STEP, CLEAN_TURN, ROLLBACK, UPDATE = "step", "turn", "rollback", "update"
 
 NOTE = "_warlock_note"  # A write on the latest checkpoint that belongs to no task.
 
 _RECORDS = (TURN, RUN, OUTCOMES, SESSION)
+_TICKS_BEFORE_1970 = 0x01B21DD213814000
 
 
-def mark(turn_id: str) -> str:
-    return digest(turn_id)[:6] + " "
+def mark(turn_key: str) -> str:
+    return turn_key[:6] + " "
+
+
+def id_at(moment: float) -> str:
+    """What sorts before the id of every checkpoint that was made from `moment` on. Those ids are version 6 UUIDs."""
+    ticks = f"{max(0, int(moment * 1e7) + _TICKS_BEFORE_1970):015x}"
+    return f"{ticks[:8]}-{ticks[8:12]}-6{ticks[12:]}"
 
 
 @dataclass(frozen=True)
@@ -90,9 +111,25 @@ class LatestCheckpoint:
     def next_index(self) -> int:
         return int(self.values[SESSION]["turns"]) if SESSION in self.values else 0
 
-    def may_retain(self, turn_id: str) -> bool:
-        """False if no clean turn has this id, which spares most turns the search for one."""
-        return self.saved is not None and mark(turn_id) in self.labels.get(RETAINED, mark(turn_id))
+    @property
+    def input_key(self) -> str:
+        """Of the message that began this checkpoint's turn."""
+        turn: TurnRecord = self.values[TURN]
+        return turn.get("input_key") or input_key(decode(turn["input"]))
+
+    @property
+    def answered_by(self) -> list[list[str]]:
+        noted = (note["by"] for note in self.notes if "by" in note)
+        return [*self.labels.get(ANSWERED_BY, []), *noted][-IDS_REMEMBERED:]
+
+    @property
+    def last_write(self) -> str:
+        """A clock reading, in the form of a checkpoint's id."""
+        return max([self.id, *(task for task, channel, _ in self.writes if channel == NOTE and task[14] == "6")])
+
+    def may_retain(self, turn_key: str) -> bool:
+        """False if no clean turn has this key, which spares most turns the search for one."""
+        return self.saved is not None and mark(turn_key) in self.labels.get(RETAINED, mark(turn_key))
 
     @property
     def questions(self) -> list[Question]:
@@ -106,7 +143,8 @@ class LatestCheckpoint:
     @property
     def recoveries(self) -> int:
         earlier = self.labels.get(RECOVERIES, 0) if len(self._since_pause) == len(self.notes) else 0
-        return int(earlier) + sum(note["kind"] == "recovering" for note in self._since_pause)
+        kinds = [note["kind"] for note in self._since_pause]
+        return int(earlier) + kinds.count("recovering") - kinds.count("left")
 
     @property
     def outcomes(self) -> list[OutcomeRecord]:

@@ -1,11 +1,11 @@
 """Fits an unfinished turn to the present definition. LangGraph would skip a node that is gone, and report success."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple, copy_checkpoint
 
-from warlock_graph._config.config import CLASSIFIER, ROUTER, SupervisorConfig
+from warlock_graph._config.config import SupervisorConfig
 from warlock_graph._runtime.drivers import Steps, call
 from warlock_graph._runtime.stored_state import migrated
 from warlock_graph._sessions.latest_checkpoint import LatestCheckpoint
@@ -18,17 +18,17 @@ Write = tuple[str, str, Any]
 
 
 def reopened(
-    supervisor: SupervisorConfig, latest: LatestCheckpoint, saver: BaseCheckpointSaver[Any]
+    supervisor: SupervisorConfig, latest: LatestCheckpoint, saver: BaseCheckpointSaver[Any], nodes: Collection[str]
 ) -> Steps[tuple[CheckpointTuple, list[str]]]:
     """The checkpoint to continue from, and the channels in it that differ from the stored one. Raises drift."""
     assert latest.saved is not None
     turn = latest.values[TURN]
     saved: Signature = turn["signature"]
     migration = supervisor.migration_from(saved)
+    _check_next_steps(latest, migration, nodes)
     if saved == supervisor.signature:
         migration.check(supervisor.state_schema.read(latest.values))
         return latest.saved, []
-    _check_next_steps(supervisor, latest, migration)
     landed, pending = _finished_slices(latest, saved)
     working = {
         name: landed.get(name, latest.values.get(input_channel(name), latest.values.get(name)))
@@ -53,20 +53,14 @@ def reopened(
     return latest.saved._replace(checkpoint=checkpoint, pending_writes=pending), list(changed)
 
 
-def _check_next_steps(supervisor: SupervisorConfig, latest: LatestCheckpoint, migration: Migration) -> None:
+def _check_next_steps(latest: LatestCheckpoint, migration: Migration, nodes: Collection[str]) -> None:
     record: RunRecord = latest.values[RUN]
-    if (
-        OUTCOMES in latest.values
-    ):  # The decision after these results was not saved, so any intent may have been running.
-        needed: Sequence[str] = migration.saved["intents"]
-    else:
-        needed = record["decision"]["next"] if record["decision"] else [str(record["ask"])]
-    present = {
-        *supervisor.intents,
-        *([CLASSIFIER] if supervisor.classifiers else []),
-        *([ROUTER] if supervisor.router else []),
-    }
-    if gone := [name for name in needed if name not in present]:
+    needed: Sequence[str] = record["decision"]["next"] if record["decision"] else []
+    if OUTCOMES in latest.values:  # The decision after these results was not saved, so any intent may be running.
+        needed = migration.saved["intents"]
+    elif not needed and record["ask"]:
+        needed = [record["ask"]]
+    if gone := [name for name in needed if name not in nodes]:
         raise migration.error(f"its unfinished turn may need {gone[0]!r}, which is gone")
     for name in (name for outcome in latest.outcomes for name in outcome["shared"]):
         _reducer(migration, name)

@@ -1,54 +1,71 @@
 """One session of one orchestrator: holding it, and reading what it has stored."""
 
-import random
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any, TypeVar
 
-from langgraph.checkpoint.base import CheckpointTuple, empty_checkpoint
+from langgraph.checkpoint.base import empty_checkpoint
 
-from warlock_graph._config.config import SupervisorConfig
+from warlock_graph._config.config import SessionConfig, SupervisorConfig
+from warlock_graph._langgraph import Graph
+from warlock_graph._models.compaction import Compactor
 from warlock_graph._runtime.deadline import Deadline
-from warlock_graph._runtime.drivers import Steps, is_abandoned
+from warlock_graph._runtime.drivers import Steps
+from warlock_graph._runtime.memory import forget_session
+from warlock_graph._runtime.node_context import blame
 from warlock_graph._runtime.run_state import RunState
 from warlock_graph._runtime.stored_state import last_clean_state, migrated
 from warlock_graph._sessions import latest_checkpoint as labels
-from warlock_graph._sessions.checkpoint_writer import CheckpointWriter
+from warlock_graph._sessions.histories import widest_window
 from warlock_graph._sessions.latest_checkpoint import IDLE, LatestCheckpoint
-from warlock_graph._sessions.store import Lease, SessionStore, address, ask_saver, guarded, read
+from warlock_graph._sessions.rows import Rows
+from warlock_graph._sessions.session_writer import SessionWriter
+from warlock_graph._sessions.store import Lease, SessionStore, address, guarded, read
+from warlock_graph._sessions.transcript import StoredTranscript
+from warlock_graph._sessions.waiting import acquire
 from warlock_graph._state.encoding import decode
-from warlock_graph._state.records import FORMAT, RUN, SESSION, TURN, check_format, digest
-from warlock_graph.errors import SESSION_BUSY, STORE_FAILED, WarlockError
+from warlock_graph._state.records import FORMAT, RUN, SESSION, TURN, check_format
+from warlock_graph.errors import ORCHESTRATOR_CONFIG, STORE_FAILED, WarlockError
 from warlock_graph.events import logger
-from warlock_graph.results import Result, TurnResult
+from warlock_graph.results import Question, Result, TranscriptEntry, TurnResult
+from warlock_graph.usage import Counts, Usage, added, usage_of
 
 T = TypeVar("T")
 
-STORE_GRACE_SECONDS = 0.5
-"""A healthy store gets to answer a cancelled call: a lease dropped unanswered blocks its session for a while."""
-_LONGEST_POLL_SECONDS = 0.1
 _CLOCK_SKEW_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
 class SessionSettings:
     supervisor: SupervisorConfig
+    config: SessionConfig
+    graph: Graph
+    compactor: Compactor | None
     store: SessionStore
     keep: int | None
     lock_timeout: float
 
+    @cached_property
+    def window(self) -> int:
+        return widest_window(self.supervisor)
+
+    def require_transcript(self, what: str) -> None:
+        if self.config.transcript is None:
+            raise WarlockError(f"{what} needs transcript=Transcript() on the orchestrator.", ORCHESTRATOR_CONFIG)
+
 
 class Session:
-    def __init__(self, settings: SessionSettings, session_id: str) -> None:
+    def __init__(self, settings: SessionSettings, session_id: str, *, queues: bool = True) -> None:
         self.settings, self.supervisor, self.store = settings, settings.supervisor, settings.store
-        self.lease = Lease(settings.supervisor.name, session_id)
+        self.lease = Lease(settings.supervisor.name, session_id, queues)
 
-    def holding(self, work: Callable[[], Steps[T]], deadline: Deadline, patience: float | None = None) -> Steps[T]:
+    def holding(self, work: Callable[[], Steps[T]], deadline: Deadline | None = None) -> Steps[T]:
         """Do `work` as the session's only writer."""
+        patience = self.settings.lock_timeout if self.lease.queues else 0
         try:
-            yield from self._acquire(deadline, self.settings.lock_timeout if patience is None else patience)
+            yield from acquire(self.store, self.lease, deadline or Deadline(), patience)
             return (yield from work())
         finally:
             try:
@@ -61,68 +78,88 @@ class Session:
         check_format(latest.labels.get(labels.FORMAT_LABEL, FORMAT))
         return latest
 
-    def writer(self, latest: LatestCheckpoint, deadline: Deadline, *, release: bool = True) -> Steps[CheckpointWriter]:
+    def transcript(self, latest: LatestCheckpoint) -> StoredTranscript:
+        return StoredTranscript(Rows(self.store, self.lease.thread_id), latest)
+
+    def writer(
+        self, latest: LatestCheckpoint, transcript: StoredTranscript, deadline: Deadline | None = None
+    ) -> Steps[SessionWriter]:
         # Checkpoints are ordered by their ids, which are clock readings: one from a slow clock would never be read.
         while latest.saved and empty_checkpoint()["id"] <= latest.id:
             ahead = (datetime.fromisoformat(latest.saved.checkpoint["ts"]) - datetime.now(UTC)).total_seconds()
             if abs(ahead) > _CLOCK_SKEW_SECONDS:
                 message = f"This session was last saved {ahead:.0f} s in the future. Synchronise the workers' clocks."
                 raise WarlockError(message, STORE_FAILED)
-            yield from deadline.sleep(max(ahead, 0.001))
-        return CheckpointWriter(self.store, self.lease, latest, self.settings.keep, release=release)
+            yield from (deadline or Deadline()).sleep(max(ahead, 0.001))
+        keep, spent = self.settings.keep, (yield from self._spent(latest))
+        # A turn's steps may hold a reply from before the `after` hooks.
+        prunes = self.store.prunes and (keep is not None or self.supervisor.screens_replies)
+        return SessionWriter(self.store, self.lease, latest, transcript, keep=keep, prunes=prunes, spent=spent)
 
-    def turns(self, turn_id: str | None = None) -> Steps[list[TurnResult]]:
-        """The retained clean turns, oldest first; or the one with this id."""
-        wanted = {labels.KIND: labels.CLEAN_TURN} if turn_id is None else {labels.TURN_KEY: digest(turn_id)}
-        thread, limit = address(self.lease.thread_id), None if turn_id is None else 1
-        found = yield from guarded(ask_saver(self.store.saver, "list", thread, filter=wanted, limit=limit))
-        return [self._recorded(each) for each in reversed(found)]
+    def clean_turns(self) -> Steps[list[LatestCheckpoint]]:
+        """Those that are retained, oldest first."""
+        return [*map(LatestCheckpoint, reversed((yield from guarded(self.store.turns(self.lease.thread_id)))))]
+
+    def clean_turn(self, latest: LatestCheckpoint, turn_key: str) -> Steps[LatestCheckpoint | None]:
+        if not latest.may_retain(turn_key):
+            return None
+        found = yield from guarded(self.store.turn(self.lease.thread_id, turn_key, latest.id))
+        return LatestCheckpoint(found) if found else None
+
+    def turns(self) -> Steps[list[TurnResult]]:
+        return [self.result_of(each) for each in (yield from self.clean_turns())]
 
     def state(self) -> Steps[Any]:
-        latest = yield from self.latest()
-        if SESSION not in latest.values:
-            return self.supervisor.state_schema.view(self.supervisor.state_schema.initial())
-        migration = self.supervisor.migration_from(latest.values[SESSION]["signature"])
-        known, _ = yield from migrated(migration, last_clean_state(self.supervisor.state_schema, latest.values))
-        migration.check(known)
+        known, _ = yield from self.stored_state((yield from self.latest()))
         return self.supervisor.state_schema.view(known)
 
-    def abandon(self) -> Steps[bool]:
-        def roll_back() -> Steps[bool]:
-            latest = yield from self.latest()
-            if latest.status == IDLE:
-                return False
-            writer = yield from self.writer(latest, Deadline())
-            yield from writer.roll_back(latest.values[TURN]["id"], decode(latest.values[TURN]["input"]))
-            return True
+    def stored_state(self, latest: LatestCheckpoint) -> Steps[tuple[dict[str, Any], dict[str, Any]]]:
+        """The last clean state under this definition, and the stored keys that it does not know."""
+        if SESSION not in latest.values:
+            return self.supervisor.state_schema.initial(), {}
+        migration = self.supervisor.migration_from(latest.values[SESSION]["signature"])
+        known, kept = yield from migrated(migration, last_clean_state(self.supervisor.state_schema, latest.values))
+        migration.check(known)
+        return known, kept
 
-        return (yield from self.holding(roll_back, Deadline()))
+    def status(self) -> Steps[str]:
+        return guarded(self.store.status(self.lease))
+
+    def questions(self) -> Steps[list[Question]]:
+        return (yield from self.latest()).questions
+
+    def messages(self, before: str | None, limit: int) -> Steps[list[TranscriptEntry]]:
+        self.settings.require_transcript("messages()")
+        return (yield from self.transcript((yield from self.latest())).page(before, limit))
+
+    def usage(self) -> Steps[Usage]:
+        latest = yield from self.latest()
+        unfinished = {} if latest.status == IDLE else latest.usage
+        return usage_of(added((yield from self._spent(latest)), unfinished), self.supervisor.prices)
 
     def delete(self) -> Steps[None]:
-        yield from self.holding(lambda: guarded(self.store.erase(self.lease)), Deadline())
+        def erase() -> Steps[None]:
+            yield from self.forget()
+            yield from guarded(self.store.erase(self.lease))
+
+        return self.holding(erase)
+
+    def forget(self) -> Steps[None]:
+        return blame("The memory's store", forget_session(self.supervisor, self.lease.session_id))
 
     def turn_result(self, result: Result, turn_id: str | None, turn_index: int | None, **more: Any) -> TurnResult:
         return TurnResult(
             **vars(result), session_id=self.lease.session_id, turn_id=turn_id, turn_index=turn_index, **more
         )
 
-    def _recorded(self, saved: CheckpointTuple) -> TurnResult:
-        values = LatestCheckpoint(saved).values
+    def result_of(self, clean_turn: LatestCheckpoint) -> TurnResult:
+        values = clean_turn.values
         run_state = RunState(self.supervisor, values[TURN], values[RUN], decode(values[SESSION]["state"]))
         return self.turn_result(run_state.result(), values[TURN]["id"], values[TURN]["index"])
 
-    def _try_lease(self) -> Steps[bool]:
-        taken = yield from guarded(self.store.acquire(self.lease))
-        if taken and is_abandoned():  # It came too late for its caller, and must not be kept alive for ever.
-            yield from self.store.release(self.lease)
-        return taken
-
-    def _acquire(self, deadline: Deadline, patience: float) -> Steps[None]:
-        gives_up, pause = time.monotonic() + patience, 0.005
-        while not (yield from deadline.limit(self._try_lease(), STORE_GRACE_SECONDS)):
-            left = gives_up - time.monotonic()
-            if left <= 0:
-                message = f"Another turn held this session for {patience:g} s. Try again, or raise lock_timeout."
-                raise WarlockError(message, SESSION_BUSY)
-            yield from deadline.sleep(min(left, pause * random.uniform(0.5, 1)))
-            pause = min(2 * pause, _LONGEST_POLL_SECONDS)
+    def _spent(self, latest: LatestCheckpoint) -> Steps[Counts]:
+        """Before the unfinished turn. Format 1 kept no total, so its retained turns are all that can be counted."""
+        if latest.labels.get(labels.FORMAT_LABEL) == 1:
+            return added(*(each.values[RUN]["usage"] for each in (yield from self.clean_turns())))
+        spent: Counts = latest.labels.get(labels.SPENT, {})
+        return spent

@@ -5,21 +5,23 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 from uuid import uuid4
 
-from warlock_graph._langgraph import Graph
-from warlock_graph._models.compaction import Compactor
-from warlock_graph._runtime.drivers import Steps
+from warlock_graph._models.approvals import fitted_answer
+from warlock_graph._runtime.drivers import Steps, call
 from warlock_graph._runtime.invocation import emit_result, result_of
 from warlock_graph._runtime.limits import check_id, check_size
-from warlock_graph._runtime.meter import Meter
-from warlock_graph._runtime.node_context import NodeContext
+from warlock_graph._runtime.node_context import NodeContext, blame
 from warlock_graph._runtime.run_context import RunContext
 from warlock_graph._sessions.admission import Action, CallKind, admit
-from warlock_graph._sessions.latest_checkpoint import IDLE, ROLLED_BACK, LatestCheckpoint
-from warlock_graph._sessions.session import STORE_GRACE_SECONDS, Session
+from warlock_graph._sessions.histories import exchanges_for
+from warlock_graph._sessions.latest_checkpoint import LatestCheckpoint
+from warlock_graph._sessions.redelivery import identify
+from warlock_graph._sessions.session import Session
+from warlock_graph._sessions.summaries import OWN_HISTORY, summarize
+from warlock_graph._sessions.transcript import StoredTranscript
 from warlock_graph._sessions.turn_runner import TurnRunner
-from warlock_graph._state.encoding import decode
-from warlock_graph._state.records import TURN, digest, input_key
-from warlock_graph.errors import DRIFT, LEASE_LOST, SESSION_BUSY, SESSION_PAUSED, STORE_FAILED, WarlockError, invalid
+from warlock_graph._sessions.waiting import STORE_GRACE_SECONDS
+from warlock_graph.errors import SESSION_BUSY, SESSION_PAUSED, WarlockError, invalid
+from warlock_graph.events import logger
 from warlock_graph.results import Question, TurnResult
 from warlock_graph.usage import usage_of
 
@@ -27,8 +29,6 @@ from warlock_graph.usage import usage_of
 @dataclass
 class SessionCall:
     session: Session
-    graph: Graph
-    compactor: Compactor | None
     kind: CallKind
     """For `execute`, NEW_TURN: the turn_id is looked up once the session is held."""
     turn_id: str | None = None
@@ -40,10 +40,8 @@ class SessionCall:
 
     def __call__(self, run: RunContext, accept: Callable[[], None]) -> Steps[TurnResult | None]:
         try:
-            self._accept(run)
-            accept()
-            patience = 0 if self.kind is CallKind.DRAIN else None
-            result = yield from self.session.holding(lambda: self._held(run), run.deadline, patience)
+            self._accept(run, accept)
+            result = yield from self.session.holding(lambda: self._held(run), run.deadline)
         except Exception as error:
             if self.kind is CallKind.DRAIN and getattr(error, "code", None) == SESSION_BUSY:
                 return None
@@ -51,82 +49,116 @@ class SessionCall:
             result = self.session.turn_result(result_of(run, error), run.turn_id, index, interrupts=self._questions)
         if result is None:
             return None
-        return replace((yield from self._compacted(run, result)), recovered=self._recovered)
+        return replace((yield from self._handed_over(run, result)), recovered=self._recovered)
 
-    def _accept(self, run: RunContext) -> None:
+    def _accept(self, run: RunContext, accept: Callable[[], None]) -> None:
         run.session_id = check_id(self.session.lease.session_id, "session_id")
         if self.kind is CallKind.NEW_TURN:
             run.turn_id = uuid4().hex if self.turn_id is None else check_id(self.turn_id, "turn_id")
-        if not isinstance(self.answers, Mapping | None):
-            raise invalid("`answers` must map the id of each interrupt to its answer.")
-        check_size(self.answers, "answers")
+        _check_answers(self.answers, "`answers`")
+        accept()
+        if run.history and self.session.settings.config.transcript:
+            raise invalid(OWN_HISTORY)
 
     def _held(self, run: RunContext) -> Steps[TurnResult | None]:
-        latest = yield from run.deadline.limit(self.session.latest(), STORE_GRACE_SECONDS)
-        loaded = {"session_id": run.session_id, "status": latest.status, "turn_index": latest.next_index}
-        run.emit("orchestrator.session.loaded", **loaded)
-        self._latest = latest
-        kind, earlier = yield from self._identify(run, latest)
-        turn = TurnRunner(self.session, self.graph, latest, run)
+        latest, transcript = yield from run.deadline.limit(self._load(run), STORE_GRACE_SECONDS)
+        run.emit("orchestrator.session.loaded", status=latest.status, turn_index=latest.next_index)
+        self._latest, kind, earlier = latest, self.kind, None
+        if self.turn_id is not None:
+            kind, earlier = yield from identify(self.session, latest, transcript, run, self.turn_id)
+        turn = TurnRunner(self.session, latest, transcript, run)
         match admit(kind, latest.status):
             case Action.RUN:
-                return (yield from turn.start())
+                return (yield from self._summarized(turn, turn.start()))
             case Action.REPLAY:
                 return earlier and replace(earlier, replayed=True)
             case Action.FINISH:
-                return (yield from turn.carry_on())
+                return (yield from self._summarized(turn, turn.carry_on()))
             case Action.FINISH_THEN_RUN:
                 yield from self._recover(turn)
                 return (yield from self._held(run))
             case Action.CONTINUE:
-                return (yield from turn.carry_on(self._fresh_answers(latest)))
+                return (yield from self._summarized(turn, turn.carry_on(self._fitted(latest, self.answers or {}))))
             case Action.SHOW_PAUSE:
                 return (yield from turn.show_pause())
-            case Action.REFUSE_PAUSED:
-                self._questions = latest.questions
-                raise WarlockError("The session is waiting for an answer. Call resume() or abandon().", SESSION_PAUSED)
+            case Action.MEET_PAUSE:
+                return (yield from self._meet_pause(turn))
             case Action.REFUSE_LATE:
                 raise invalid("The session is not waiting for an answer, so nothing ran.")
             case Action.NOTHING:
                 return None
 
-    def _identify(self, run: RunContext, latest: LatestCheckpoint) -> Steps[tuple[CallKind, TurnResult | None]]:
-        """Which turn the caller's turn_id names, and its result if that is a clean one."""
-        if self.turn_id is None or latest.saved is None:
-            return self.kind, None
-        kind, earlier = CallKind.NEW_TURN, None
-        if latest.status != IDLE and latest.values[TURN]["id"] == self.turn_id:
-            kind, first_input = CallKind.UNFINISHED_TURN, input_key(decode(latest.values[TURN]["input"]))
-        elif latest.may_retain(self.turn_id) and (found := (yield from self.session.turns(self.turn_id))):
-            kind, earlier, first_input = CallKind.CLEAN_TURN, found[0], input_key(found[0].input)
-        else:
-            first_input = dict(latest.labels.get(ROLLED_BACK, [])).get(digest(self.turn_id), "")
-        if first_input and first_input != input_key(run.input):
-            raise invalid("This turn_id was already used with other input. Give each message its own turn_id.")
-        return kind, earlier
+    def _load(self, run: RunContext) -> Steps[tuple[LatestCheckpoint, StoredTranscript]]:
+        latest, settings = (yield from self.session.latest()), self.session.settings
+        transcript = self.session.transcript(latest)
+        if settings.config.transcript:
+            yield from transcript.read_ahead(exchanges_for(settings.window), run.turn_id)
+        return latest, transcript
+
+    def _aside(self, turn: TurnRunner) -> TurnRunner:
+        """For the unfinished turn, on the way to a new one. Its tokens and events are not taken for this call's."""
+        own = turn.run
+        run = RunContext(
+            own.supervisor, history=own.history, context=own.context, config=own.config, session_id=own.session_id,
+            inside_graph=own.inside_graph, events=own.events.for_handlers(own.supervisor.on), deadline=own.deadline,
+        )  # fmt: skip
+        return TurnRunner(self.session, turn.latest, turn.transcript, run, keeps_lease=True)
 
     def _recover(self, turn: TurnRunner) -> Steps[None]:
-        """Finish the crashed turn on the side, so that its tokens and events are not taken for this call's."""
-        own = turn.run
-        run = replace(own, events=own.events.for_handlers(own.supervisor.on), meter=Meter(), patch={}, askers={})
-        self._recovered = yield from replace(turn, run=run, keeps_lease=True).carry_on()
-        yield from emit_result(run, self._recovered)
-        error = self._recovered.error
-        if error is not None and error.code in (STORE_FAILED, LEASE_LOST, DRIFT):
-            self._recovered = None
-            raise error
+        aside = self._aside(turn)
+        result = yield from aside.carry_on()
+        yield from emit_result(aside.run, result)
+        if result.error is not None and not aside.was_rolled_back:
+            raise result.error
+        self._recovered = result
 
-    def _fresh_answers(self, latest: LatestCheckpoint) -> dict[str, Any]:
-        self._questions, answers = latest.questions, dict(self.answers or {})
-        waiting = [question.id for question in self._questions]
-        if stale := [key for key in answers if key not in waiting]:
-            raise invalid(f"{stale[0]!r:.80} is not an open question, so nothing ran. The open ones are {waiting}.")
+    def _meet_pause(self, turn: TurnRunner) -> Steps[TurnResult | None]:
+        """Do what `on_paused` says a new message does."""
+        run, on_paused, self._questions = turn.run, self.session.settings.config.on_paused, turn.latest.questions
+        answers: Any = {} if on_paused == "refuse" else None
+        if callable(on_paused):
+            asking = call(on_paused, run.supervisor.redacted(run.input), turn.latest.questions)
+            answers = yield from run.deadline.limit(blame("`on_paused`", asking))
+            _check_answers(answers, "What `on_paused` returns")
+        if answers is None:
+            self._questions = []
+            yield from self._aside(turn).abandon(for_new_message=True)
+            return (yield from self._held(run))
+        if not answers:
+            raise WarlockError("The session is waiting for an answer. Call resume() or abandon().", SESSION_PAUSED)
+        if run.patch or run.attachments:
+            logger.warning("A message was taken for an answer, so its state patch and attachments were not used.")
+        return (yield from self._summarized(turn, turn.carry_on(self._fitted(turn.latest, answers), from_message=True)))
+
+    def _fitted(self, latest: LatestCheckpoint, answers: Mapping[str, Any]) -> dict[str, Any]:
+        self._questions = latest.questions
+        asked = {question.id: question.value for question in self._questions}
+        if stale := [key for key in answers if key not in asked]:
+            raise invalid(f"{stale[0]!r:.80} is not an open question, so nothing ran. The open ones are {list(asked)}.")
+        redacted = self.session.supervisor.redacted
+        fitted = {key: fitted_answer(asked[key], redacted(answer)) for key, answer in answers.items()}
         self._questions = []
-        return answers
+        return fitted
 
-    def _compacted(self, run: RunContext, result: TurnResult) -> Steps[TurnResult]:
-        if self.compactor is None or run.run_state is None or result.report.status != "awaiting-input":
+    def _summarized(self, turn: TurnRunner, steps: Steps[TurnResult]) -> Steps[TurnResult]:
+        result = yield from steps
+        if not turn.is_summary_due:
+            return result
+        compaction = yield from summarize(self.session, turn.run)
+        usage = usage_of(turn.run.meter.counts, turn.run.supervisor.prices)
+        return replace(result, compaction=compaction, usage=usage)
+
+    def _handed_over(self, run: RunContext, result: TurnResult) -> Steps[TurnResult]:
+        """`on_compact` runs once the lease is given back, so that it may use the session."""
+        settings = self.session.settings
+        if result.compaction is None or settings.compactor is None or run.run_state is None:
             return result
         ctx = NodeContext(run, run.run_state, {}, run.config or {}).context()
-        compaction, handed_over = yield from self.compactor.after_turn(run, ctx, run.config or {})
-        return replace(result, compaction=None if handed_over else compaction, usage=usage_of(run.meter.counts))
+        was_taken = yield from settings.compactor.hand_over(run, result.compaction, ctx)
+        return replace(result, compaction=None) if was_taken or settings.config.transcript else result
+
+
+def _check_answers(answers: Any, what: str) -> None:
+    if not isinstance(answers, Mapping | None):
+        raise invalid(f"{what} must map the id of each interrupt to its answer.")
+    check_size(answers, "answers")

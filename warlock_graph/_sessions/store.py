@@ -1,10 +1,10 @@
-"""What sessions need beyond a LangGraph saver: a lease, an index of sessions, and pruning."""
+"""What sessions need beyond a LangGraph saver: a lease, an index of sessions, pruning, and the transcript's rows."""
 
 import json
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
@@ -20,6 +20,7 @@ from langgraph.checkpoint.base import (
 )
 
 from warlock_graph._runtime.drivers import Effect, Steps, off_loop
+from warlock_graph._sessions import latest_checkpoint as labels
 from warlock_graph.errors import LEASE_LOST, STORE_FAILED, WarlockError, explain
 
 T = TypeVar("T")
@@ -44,6 +45,8 @@ class Lease:
 
     name: str
     session_id: str
+    queues: bool = True
+    """Whether it waits its turn. If not, it takes a free lease ahead of those who are waiting."""
     holder: str = field(default_factory=lambda: uuid4().hex)
 
     @cached_property
@@ -82,6 +85,8 @@ class Batch:
     """Writes that land together, and only while the lease is held."""
 
     saves: Sequence[Put | PutWrites] = ()
+    rows: Mapping[str, Any] = field(default_factory=dict)
+    """By key. None deletes one."""
     status: str
     """What the session is from here on, should its lease run out: idle, paused or crashed."""
     pruning: Pruning | None = None
@@ -106,8 +111,8 @@ class SessionStore(ABC):
         """For reading checkpoints."""
 
     @abstractmethod
-    def acquire(self, lease: Lease) -> Steps[bool]:
-        """Take the lease if it is free, and keep it alive until it is released."""
+    def acquire(self, lease: Lease) -> Steps[int]:
+        """Take the lease and keep it alive, giving 0. Or else keep a place in line, and give how many are ahead."""
 
     @abstractmethod
     def commit(self, lease: Lease, batch: Batch) -> Steps[None]:
@@ -115,7 +120,7 @@ class SessionStore(ABC):
 
     @abstractmethod
     def release(self, lease: Lease) -> Steps[None]:
-        """Give the lease back, if it is still held."""
+        """Give back the lease, or the place in line."""
 
     @abstractmethod
     def erase(self, lease: Lease) -> Steps[None]:
@@ -124,6 +129,33 @@ class SessionStore(ABC):
     @abstractmethod
     def index(self, name: str, *, unfinished: bool = False) -> Steps[list[Listed]]:
         """An orchestrator's sessions. With `unfinished`, at least those that are in the middle of a turn."""
+
+    @abstractmethod
+    def status(self, lease: Lease) -> Steps[str]:
+        """Of the lease's session. It need not be held."""
+
+    @abstractmethod
+    def idle(self, name: str, since: str) -> Steps[list[Listed]]:
+        """The sessions that are not running, and whose last write is before `since`, an `id_at`."""
+
+    @abstractmethod
+    def expire(self, leases: Sequence[Lease], since: str) -> Steps[list[Lease]]:
+        """Delete those of these sessions that are still so, and have not crashed. Gives them. It waits for none."""
+
+    @abstractmethod
+    def rows(self, thread_id: str, keys: Sequence[str]) -> Steps[dict[str, Any]]:
+        """Those that exist."""
+
+    def turns(self, thread_id: str) -> Steps[list[CheckpointTuple]]:
+        """The checkpoints of the retained clean turns, newest first."""
+        return ask_saver(self.saver, "list", address(thread_id), filter={labels.KIND: labels.CLEAN_TURN})
+
+    def turn(self, thread_id: str, turn_key: str, latest_id: str) -> Steps[CheckpointTuple | None]:
+        """The checkpoint of one of them."""
+        found = yield from ask_saver(
+            self.saver, "list", address(thread_id), filter={labels.TURN_KEY: turn_key}, limit=1
+        )
+        return next(iter(found), None)
 
 
 def lease_lost() -> WarlockError:

@@ -11,7 +11,7 @@ from langgraph.types import Interrupt
 
 from warlock_graph._langgraph import INTERRUPT, RESUME
 from warlock_graph._runtime.drivers import Steps
-from warlock_graph._sessions.checkpoint_writer import CheckpointWriter
+from warlock_graph._sessions.checkpoint_writer import CheckpointWriter, namespace_of
 from warlock_graph._sessions.step_saver import StepSaver, Writes
 from warlock_graph._sessions.store import Put, PutWrites, address, read
 from warlock_graph._state.encoding import TAG, decode, encode, encode_whole_channel, plain
@@ -35,6 +35,8 @@ class TurnSaver(StepSaver):
         found = (yield from read(self.reader, _address_of(config))) if nested else self.start
         if found is None:
             return None
+        if nested:
+            found = yield from self.writer.session.transcript.attachments.restored(found)
         writes = [
             (task, name, decode(each) if name == RESUME else each) for task, name, each in found.pending_writes or ()
         ]
@@ -45,13 +47,18 @@ class TurnSaver(StepSaver):
         put = put._replace(config=_address_of(put.config))
         place = put.config["configurable"]
         if place["checkpoint_ns"]:
-            put = put._replace(checkpoint=_with_values(put.checkpoint, _wrapped))
+            put = put._replace(checkpoint=_with_values(put.checkpoint, lambda each: _wrapped(self._lean(put, each))))
         yield from self.writer.checkpoint(put)
         return address(place["thread_id"], put.checkpoint["id"], place["checkpoint_ns"])
 
     def _put_writes(self, put: PutWrites) -> Steps[None]:
         if self.writer.wants(put):
-            yield from self.writer.task_writes(put._replace(config=_address_of(put.config), writes=_stored(put.writes)))
+            put = put._replace(config=_address_of(put.config))
+            yield from self.writer.task_writes(put._replace(writes=_stored(self._lean(put, list(put.writes)))))
+
+    def _lean(self, put: Put | PutWrites, value: Any) -> Any:
+        """Without the attachments' data, unless it is for a graph whose memory will outlast their rows."""
+        return self.writer.session.transcript.attachments.referring(value) if ":" in namespace_of(put) else value
 
 
 def _address_of(config: RunnableConfig) -> RunnableConfig:

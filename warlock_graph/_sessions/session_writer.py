@@ -1,0 +1,106 @@
+"""Labels what is written to a session, and writes it under the lease."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, cast
+
+from langgraph.checkpoint.base import Checkpoint, CheckpointMetadata, empty_checkpoint
+
+from warlock_graph._runtime.drivers import Steps
+from warlock_graph._sessions import latest_checkpoint as labels
+from warlock_graph._sessions.latest_checkpoint import CRASHED, IDLE, LatestCheckpoint
+from warlock_graph._sessions.store import Batch, Lease, Pruning, Put, PutWrites, SessionStore, address, guarded, read
+from warlock_graph._sessions.transcript import StoredTranscript
+from warlock_graph._state.records import FORMAT, digest
+from warlock_graph.errors import WarlockError
+from warlock_graph.usage import Counts, added
+
+Saves = list[Put | PutWrites]
+
+
+class SessionWriter:
+    def __init__(
+        self, store: SessionStore, lease: Lease, latest: LatestCheckpoint, transcript: StoredTranscript, *,
+        keep: int | None, prunes: bool, spent: Counts,
+    ) -> None:  # fmt: skip
+        self.store, self.lease, self.latest, self.transcript = store, lease, latest, transcript
+        self.keep, self.prunes = keep, prunes
+        self.releases = True
+        """Whether the write that ends a turn gives the lease back too."""
+        self.failure: WarlockError | None = None
+        """The write that failed. Nothing is written after one."""
+        self.labels = {name: latest.labels[name] for name in labels.CARRIED if name in latest.labels}
+        self.labels |= {labels.SPENT: spent} | ({labels.ANSWERED_BY: by} if (by := latest.answered_by) else {})
+        self.side_rows = latest.status != IDLE or not (latest.saved is None or latest.labels.get(labels.PRUNED))
+        """Whether there may be task writes or nested graphs' rows to prune."""
+
+    @property
+    def spent(self) -> Counts:
+        """Before the turn in hand."""
+        return cast(Counts, self.labels[labels.SPENT])
+
+    @property
+    def last_turn(self) -> str:
+        """The last clean turn's checkpoint, or ""."""
+        return str(self.latest.labels.get(labels.FOLLOWS, self.latest.base))
+
+    def spend(self, counts: Counts) -> None:
+        self.labels[labels.SPENT] = added(self.spent, counts)
+
+    def roll_back(self, turn_id: str | None, input_key: str) -> Steps[None]:
+        """Make a copy of the checkpoint that the turn started from the latest again."""
+        known = [each for each in self.labels.get(labels.ROLLED_BACK, []) if each[0] != digest(turn_id)]
+        known += [[digest(turn_id), input_key]] if turn_id else []
+        self.labels[labels.ROLLED_BACK] = known[-labels.IDS_REMEMBERED :]
+        base = self.latest.base
+        put = yield from self._copy_of_base({labels.KIND: labels.ROLLBACK, labels.BASE: base})
+        yield from self.end([put], IDLE, self.pruning(base, put.checkpoint["id"], self.latest.next_index))
+
+    def update(self, channels: Mapping[str, Any]) -> Steps[None]:
+        """Save an idle session again, with these channels changed and with the labels and rows as they now stand."""
+        self.labels[labels.FOLLOWS] = self.last_turn
+        put = yield from self._copy_of_base({labels.KIND: labels.UPDATE})
+        versions = put.checkpoint["channel_versions"]
+        version = self.store.saver.get_next_version(max(versions.values(), default=None), None)
+        changed = dict.fromkeys(channels, version)
+        put.checkpoint["channel_values"] = {**put.checkpoint["channel_values"], **channels}
+        put.checkpoint["channel_versions"] = {**versions, **changed}
+        parent = address(self.lease.thread_id, self.last_turn or None) if self.prunes else put.config
+        pruning = self.pruning(self.last_turn, put.checkpoint["id"], self.latest.next_index)
+        yield from self.end([put._replace(config=parent, new_versions=changed)], IDLE, pruning)
+
+    def labelled(self, metadata: CheckpointMetadata, own: Mapping[str, Any]) -> CheckpointMetadata:
+        common = {labels.FORMAT_LABEL: FORMAT, labels.NAME: self.lease.name, labels.SESSION_ID: self.lease.session_id}
+        carried = {**self.labels, **self.transcript.labels, labels.PRUNED: self.prunes}
+        return cast(CheckpointMetadata, {**metadata, **common, **carried, **own})
+
+    def pruning(self, after: str, before: str, turns: int) -> Pruning | None:
+        first_kept_turn = 0 if self.keep is None else turns - self.keep
+        return Pruning(after, before, first_kept_turn, self.side_rows) if self.prunes else None
+
+    def write(self, saves: Saves) -> Steps[None]:
+        """In the middle of a turn."""
+        return self._commit(saves, status=CRASHED)
+
+    def end(self, saves: Saves, status: str, pruning: Pruning | None = None) -> Steps[None]:
+        return self._commit(saves, status=status, pruning=pruning, release=self.releases)
+
+    def _copy_of_base(self, own: Mapping[str, Any]) -> Steps[Put]:
+        base, thread, start = self.latest.base, self.lease.thread_id, self.latest.saved
+        if base != self.latest.id:
+            start = (yield from read(self.store.saver, address(thread, base))) if base else None
+        blank = empty_checkpoint()
+        checkpoint = cast(Checkpoint, {**start.checkpoint, "id": blank["id"], "ts": blank["ts"]}) if start else blank
+        step = start.metadata.get("step", -1) if start else -1
+        metadata = self.labelled({"source": "update", "step": step, "parents": {}}, own)
+        return Put(address(thread, base or None), checkpoint, metadata, {})
+
+    def _commit(self, saves: Sequence[Put | PutWrites], **batch: Any) -> Steps[None]:
+        if self.failure is not None:
+            raise self.failure
+        try:
+            if saves:
+                rows = self.transcript.rows.take_changes()
+                yield from guarded(self.store.commit(self.lease, Batch(saves=saves, rows=rows, **batch)))
+        except WarlockError as error:
+            self.failure = error
+            raise
