@@ -1,0 +1,311 @@
+"""What `warlock_graph/_langgraph.py` leans on. A failure here means that LangGraph or LangChain has changed it."""
+
+import asyncio
+import operator
+from typing import Annotated
+
+import psycopg
+import pytest
+from langchain.agents import create_agent
+from langchain_core.caches import InMemoryCache
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.runnables import RunnableLambda
+from langchain_core.runnables.config import set_config_context
+from langgraph.channels import DeltaChannel, EphemeralValue, LastValue
+from langgraph.checkpoint.base import empty_checkpoint
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.postgres import PostgresSaver
+from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
+from langgraph.graph import START, StateGraph
+from langgraph.types import Command, interrupt
+from psycopg.rows import dict_row
+from typing_extensions import TypedDict
+
+from warlock_graph import _langgraph as ours
+from warlock_graph.testing import ScriptedModel, tool_call
+
+THREAD = {"configurable": {"thread_id": "t"}}
+
+
+class Count(TypedDict):
+    count: int
+
+
+class Private(Count):
+    secret: str
+
+
+def add_one(state):
+    return {"count": state["count"] + 1}
+
+
+def chain(*nodes, schema=Count, **options):
+    """A graph that runs the nodes in turn, as n0, n1 and so on."""
+    named = [(f"n{index}", node) for index, node in enumerate(nodes)]
+    return StateGraph(schema).add_sequence(named).add_edge(START, "n0").compile(**options)
+
+
+def noting(configs):
+    return lambda state, config: configs.append(config)
+
+
+def test_a_configurable_key_with_two_underscores_reaches_nested_nodes_and_is_not_saved():
+    """RUN_CONTEXT. Other text under `configurable` is copied into each checkpoint's metadata."""
+    configs, saver = [], InMemorySaver()
+    config = {"configurable": {"thread_id": "t", ours.RUN_CONTEXT: "private", "other": "public"}}
+    chain(chain(noting(configs)), checkpointer=saver).invoke({"count": 0}, config)
+    saved = repr([(each.metadata, each.checkpoint) for each in saver.list(None)])
+    assert configs[0]["configurable"][ours.RUN_CONTEXT] == "private"
+    assert ("private" in saved, "public" in saved) == (False, True)
+
+
+def test_one_marker_stands_for_every_empty_channel_and_is_left_out_of_checkpoints():
+    """NOTHING_TO_SAVE. Our channels give it, and are handed it when there is nothing to restore."""
+
+    class Unsaved(LastValue):
+        def checkpoint(self):
+            return ours.NOTHING_TO_SAVE
+
+    saver, schema = InMemorySaver(), TypedDict("Schema", {"count": Annotated[int, Unsaved(int)]})
+    assert chain(add_one, schema=schema, checkpointer=saver).invoke({"count": 0}, THREAD) == {"count": 1}
+    assert "count" not in saver.get_tuple(THREAD).checkpoint["channel_values"]
+    assert not EphemeralValue(int).from_checkpoint(ours.NOTHING_TO_SAVE).is_available()
+
+
+def test_a_tasks_question_and_its_answers_are_pending_writes_under_two_channels():
+    """INTERRUPT and RESUME. A session's open questions are read from those writes, without running the graph."""
+    saver = InMemorySaver()
+    graph = chain(lambda state: {"count": interrupt("first?") + interrupt("second?")}, checkpointer=saver)
+    (first,) = graph.invoke({"count": 0}, THREAD)["__interrupt__"]
+    graph.invoke(Command(resume={first.id: 5}), THREAD)
+    writes = {channel: value for _, channel, value in saver.get_tuple(THREAD).pending_writes}
+    assert ([each.value for each in writes[ours.INTERRUPT]], writes[ours.RESUME]) == (["second?"], [5])
+
+
+def test_metadata_marks_a_graph_whose_state_is_rebuilt_from_earlier_checkpoints():
+    """DELTAS. Such a graph's earlier checkpoints are not pruned."""
+    channel = DeltaChannel(lambda total, writes: total + sum(writes))
+    for schema, is_marked in [(Count, False), (TypedDict("Schema", {"count": Annotated[int, channel]}), True)]:
+        saver = InMemorySaver()
+        chain(add_one, schema=schema, checkpointer=saver).invoke({"count": 1}, THREAD)
+        assert (ours.DELTAS in saver.get_tuple(THREAD).metadata) is is_marked
+
+
+def test_durability_is_inherited_through_one_key():
+    """without_durability. With that key gone, a graph that has no saver can be called under durability="sync"."""
+    unsaved, configs = chain(add_one, checkpointer=False), []
+
+    def call(state, config):
+        configs.extend([config, safe := ours.without_durability(config)])
+        with set_config_context(safe) as context:
+            return context.run(unsaved.invoke, state, safe)
+
+    assert chain(call, checkpointer=InMemorySaver()).invoke({"count": 0}, THREAD, durability="sync") == {"count": 1}
+    assert ["sync" in each["configurable"].values() for each in configs] == [True, False]
+
+
+def test_a_graph_called_in_a_node_joins_its_thread_only_through_keys_that_we_can_name():
+    """without_position. A supervisor called inside someone's node must leave nothing in their saver."""
+
+    def namespaces(change):
+        def call(state, config):
+            config = {**config, **{part: change(config[part]) for part in ("configurable", "metadata")}}
+            assert config["configurable"]["user"] == "ada"
+            with set_config_context(config) as context:
+                return context.run(chain(add_one).invoke, state, config)
+
+        saver = InMemorySaver()
+        chain(call, checkpointer=saver).invoke({"count": 0}, {"configurable": {"thread_id": "t", "user": "ada"}})
+        return len({each.config["configurable"]["checkpoint_ns"] for each in saver.list(None)})
+
+    assert (namespaces(dict), namespaces(ours.without_position)) == (2, 1)
+
+
+def test_a_bar_in_the_namespace_marks_a_subgraphs_node():
+    """is_nested."""
+    configs = []
+    chain(noting(configs), chain(noting(configs))).invoke({"count": 0})
+    assert [ours.is_nested(each) for each in configs] == [False, True]
+
+
+@pytest.mark.parametrize("checkpointer", [None, True])
+def test_a_subgraph_remembers_exactly_when_its_namespace_has_no_task_id(checkpointer):
+    """forgets_between_calls."""
+
+    class Calls(Count):
+        calls: Annotated[int, operator.add]
+
+    seen = []
+
+    def count_calls(state, config):
+        seen.append((ours.forgets_between_calls(config), state["calls"] == 0))
+        return {"calls": 1}
+
+    graph = chain(chain(count_calls, schema=Calls, checkpointer=checkpointer), checkpointer=InMemorySaver())
+    for _ in range(2):
+        graph.invoke({"count": 0}, THREAD)
+    assert seen[1] == (not checkpointer, not checkpointer)
+
+
+def test_a_model_called_by_a_nested_agents_tool_is_known_by_its_metadata():
+    """is_inside_tool. Its tokens are not the agent's answer, so they are not streamed as the reply."""
+    seen = []
+
+    class Watcher(BaseCallbackHandler):
+        def on_chat_model_start(self, serialized, messages, *, metadata, **_):
+            seen.append(ours.is_inside_tool(metadata))
+
+    def consult() -> str:
+        """Ask another model."""
+        return ScriptedModel(["Yes."]).invoke("Well?").text
+
+    agent = create_agent(ScriptedModel([tool_call("consult"), "Done."]), [consult])
+    graph = chain(lambda state: agent.invoke({"messages": ["hi"]}) and None)
+    graph.invoke({"count": 0}, {"callbacks": [Watcher()]})
+    assert seen == [False, True, False]
+
+
+def test_an_answer_from_the_cache_has_a_total_cost_of_zero():
+    """is_from_cache. It still carries the first call's tokens, which must not be counted again."""
+    model = ScriptedModel(["Hello."], cache=InMemoryCache())
+    assert [ours.is_from_cache(model.invoke("hi").usage_metadata) for _ in range(2)] == [False, True]
+
+
+def test_a_lambda_made_of_a_coroutine_function_has_no_func():
+    """is_async_only. Its `invoke` raises, so a sync run must await it instead."""
+
+    async def later(value):
+        return value
+
+    runnables = [RunnableLambda(later), RunnableLambda(abs), RunnableLambda(abs, afunc=later)]
+    assert [ours.is_async_only(each) for each in runnables] == [True, False, False]
+    with pytest.raises(TypeError):
+        runnables[0].invoke(1)
+
+
+def test_a_builder_lists_the_keys_of_each_of_its_schemas():
+    """input_keys. It says whether a graph takes `messages`, at less cost and risk than making its JSON schema."""
+    graph = StateGraph(Private, input_schema=Count).add_node(add_one).add_edge(START, "add_one").compile()
+    assert ours.input_keys(graph) == ["count"]
+    assert "messages" in ours.input_keys(create_agent(ScriptedModel()))
+
+
+def test_stream_channels_decides_what_stream_and_get_state_show():
+    """hide_private_channels. By default they show a node's private channels too."""
+    builder = StateGraph(Count).add_node("n", lambda state: {"secret": "s"}, input_schema=Private).add_edge(START, "n")
+    as_made, hidden = (builder.compile(checkpointer=InMemorySaver()) for _ in range(2))
+    ours.hide_private_channels(hidden)
+    for graph, keys in [(as_made, {"count", "secret"}), (hidden, {"count"})]:
+        *_, last = graph.stream({"count": 0}, THREAD, stream_mode="values")
+        assert last.keys() == graph.get_state(THREAD).values.keys() == keys
+
+
+def test_a_copy_of_a_graph_runs_on_another_saver_without_being_validated_again(monkeypatch):
+    """with_saver. Each turn has a saver of its own."""
+    graph, saver = chain(add_one), InMemorySaver()
+    monkeypatch.setattr(type(graph), "validate", lambda self: pytest.fail("The copy was validated."))
+    assert ours.with_saver(graph, saver).invoke({"count": 0}, THREAD) == {"count": 1}
+    assert (saver.get_tuple(THREAD).checkpoint["channel_values"], graph.checkpointer) == ({"count": 1}, None)
+
+
+def test_a_checkpoint_works_the_same_without_the_versions_of_its_empty_channels():
+    """without_empty_channels. It resumes, takes an update as the node that ran last, and takes new input."""
+
+    class Trimming(InMemorySaver):
+        def put(self, config, checkpoint, metadata, new_versions):
+            return super().put(config, ours.without_empty_channels(checkpoint), metadata, new_versions)
+
+    def story(saver):
+        graph = chain(add_one, add_one, add_one, checkpointer=saver, interrupt_before=["n2"])
+        graph.invoke({"count": 0}, THREAD)
+        size = len(saver.get_tuple(THREAD).checkpoint["channel_versions"])
+        graph.update_state(THREAD, {"count": 10})
+        return size, [graph.get_state(THREAD).next, graph.invoke(None, THREAD), graph.invoke({"count": 0}, THREAD)]
+
+    (whole, expected), (trimmed, told) = story(InMemorySaver()), story(Trimming())
+    assert told == expected == [("n2",), {"count": 11}, {"count": 2}]
+    assert trimmed < whole
+
+
+def test_a_nodes_subgraphs_are_found_in_the_deps_of_a_lambda():
+    """NodeWithSubgraphs. Otherwise they are found only by reading the function's source."""
+    node, inner = ours.NodeWithSubgraphs(add_one), chain(add_one)
+    node.subgraphs = [inner]
+    assert list(chain(node).get_subgraphs()) == [("n0", inner)]
+
+
+def test_a_handler_with_the_two_tap_methods_makes_invoke_stream(form):
+    """StreamingHandler."""
+
+    def tokens(base):
+        class Listener(base):
+            def on_llm_new_token(self, token, **_):
+                heard.append(token)
+
+        heard = []
+        form(ScriptedModel(["One two"])).invoke("hi", {"callbacks": [Listener()]})
+        return [each for each in heard if each]
+
+    assert (tokens(BaseCallbackHandler), tokens(ours.StreamingHandler)) == ([], ["One", " two"])
+
+
+def test_the_in_memory_saver_keeps_checkpoints_in_three_dicts_that_can_be_pruned():
+    """PrunableSaver."""
+    saver = ours.PrunableSaver()
+    graph = chain(add_one, lambda state: None, checkpointer=saver)
+    graph.invoke({"count": 0}, THREAD)
+    *earlier, last = saver.namespaces("t")[""]
+    assert saver.metadata("t", "", last) == saver.get_tuple(THREAD).metadata
+    saver.drop("t", "", earlier, [last])
+    assert [each.values for each in graph.get_state_history(THREAD)] == [{"count": 1}]
+    saver.drop("t", "", [last], [])
+    assert (saver.get_tuple(THREAD), list(saver.list(THREAD))) == (None, [])
+    assert (saver.storage, saver.blobs, any(saver.writes.values())) == ({}, {}, False)
+
+
+ROOT_OF_THREAD = {"configurable": {"thread_id": "t", "checkpoint_ns": ""}}
+CONNECTION = {"autocommit": True, "row_factory": dict_row}
+
+
+def test_a_postgres_saver_is_four_attributes_and_only_syncs_its_pipeline(dsn):
+    """postgres_saver_on. A copy writes on the connection that it is given, inside the caller's transaction."""
+    unconnected, checkpoint = PostgresSaver(None), empty_checkpoint()
+    with psycopg.connect(dsn, **CONNECTION) as connection:
+        reader = ours.postgres_saver_on(unconnected, connection, unconnected.serde, in_pipeline=False)
+        writer = ours.postgres_saver_on(unconnected, connection, unconnected.serde, in_pipeline=True)
+        reader.setup()
+        for is_kept in (False, True):
+            with unconnected.lock, connection.pipeline(), connection.transaction(force_rollback=not is_kept):
+                writer.put(ROOT_OF_THREAD, checkpoint, {}, {})
+            assert (reader.get_tuple(ROOT_OF_THREAD) is not None) is is_kept
+    assert vars(unconnected).keys() == vars(writer).keys()
+
+
+def test_so_is_an_async_postgres_saver(dsn):
+    """postgres_saver_on."""
+
+    async def written():
+        unconnected = AsyncPostgresSaver(None)
+        async with await psycopg.AsyncConnection.connect(dsn, **CONNECTION) as connection:
+            reader = ours.postgres_saver_on(unconnected, connection, unconnected.serde, in_pipeline=False)
+            writer = ours.postgres_saver_on(unconnected, connection, unconnected.serde, in_pipeline=True)
+            await reader.setup()
+            async with connection.pipeline():
+                config = await writer.aput(ROOT_OF_THREAD, empty_checkpoint(), {}, {})
+            return config, (await reader.aget_tuple(ROOT_OF_THREAD)).config
+
+    config, found = asyncio.run(written())
+    assert found == config
+
+
+def test_only_the_word_concurrently_keeps_the_postgres_savers_setup_out_of_a_transaction(dsn):
+    """allow_set_up_in_transaction. Workers that start together set up under one transaction's lock."""
+    with psycopg.connect(dsn, **CONNECTION) as connection:
+        saver = PostgresSaver(connection)
+        with pytest.raises(psycopg.errors.ActiveSqlTransaction), connection.transaction():
+            saver.setup()
+        ours.allow_set_up_in_transaction(saver)
+        with connection.transaction():
+            saver.setup()
+        assert saver.get_tuple(ROOT_OF_THREAD) is None
+    assert saver.MIGRATIONS != PostgresSaver.MIGRATIONS
