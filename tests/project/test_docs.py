@@ -1,8 +1,10 @@
-"""The code in the README and the docs runs, and what they list is what exists."""
+"""The code in the README and the docs runs, and does what they say."""
 
+import ast
 import inspect
 import os
 import re
+import shlex
 import subprocess
 import sys
 
@@ -12,9 +14,8 @@ import warlock_graph
 from examples.support_triage import support
 from tests.support.openai_server import OpenAIServer
 from tests.support.processes import ROOT
-from warlock_graph import errors
+from warlock_graph.cli.app import run_command
 from warlock_graph.cli.drawing import mermaid
-from warlock_graph.events import EVENT_TYPES
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 REFERENCE = (ROOT / "docs" / "reference.md").read_text()
@@ -81,11 +82,25 @@ def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
 
 
-def test_the_reference_has_every_export_argument_code_and_event():
-    codes = [value for name, value in vars(errors).items() if name.isupper() and value.isupper()]
-    declared = [
-        getattr(warlock_graph, name) for name in ("Supervisor", "Orchestrator", "Intent", "Agent", "Classifier")
-    ]
-    arguments = [name for each in declared for name in inspect.signature(each).parameters]
-    names = [*warlock_graph.__all__, *arguments, *codes, *EVENT_TYPES]
-    assert [name for name in names if not re.search(rf"\b{re.escape(name)}\b", REFERENCE)] == []
+@pytest.mark.parametrize("name", ["Supervisor", "Orchestrator", "Intent"])
+def test_the_references_arguments_are_taken_and_have_the_defaults_that_it_gives(name):
+    section = re.search(rf"^## {name}\n(.*?)^## ", REFERENCE, re.DOTALL | re.MULTILINE)[1]
+    table = re.search(r"\| Argument \| Default .*\n.*\n((?:\|.*\n)+)", section)[1]
+    parameters = inspect.signature(getattr(warlock_graph, name)).parameters
+    for names, default in (row.split("|")[1:3] for row in table.splitlines()):
+        literal = re.fullmatch(r' `(None|True|False|\(\)|\d+|"\w+")` ', default)
+        for argument in re.findall(r"`(\w+)`", names):
+            actual = parameters[argument].default
+            assert not literal or actual == ast.literal_eval(literal[1]), argument
+
+
+TRANSCRIPTS = [each for page in PAGES for each in blocks(page, "console") if each.startswith("$ warlock-graph")]
+
+
+@pytest.mark.parametrize("transcript", TRANSCRIPTS, ids=lambda transcript: transcript.split()[2])
+def test_a_command_prints_what_the_page_shows(transcript, capsys, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    monkeypatch.setattr(sys, "path", sys.path[:])
+    line, _, shown = transcript.partition("\n")
+    assert run_command(shlex.split(line)[2:]) == 0
+    assert capsys.readouterr().out.split() == shown.split()

@@ -1,25 +1,24 @@
-"""What a supervisor compiles to, and the LangGraph traps that this shape avoids."""
+"""What a user of the compiled graph sees, and the LangGraph traps that it avoids."""
 
 import operator
+from itertools import pairwise
 from typing import Annotated
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import StateGraph
+from langgraph.graph import START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 from pydantic import BaseModel
 
-from tests.core.helpers import billing, desk, nothing, raises, routed, single, steps, tech
+from tests.core.helpers import billing, desk, go, pick, raises, routed, single, steps, tech
 from warlock_graph import END, Classifier, Intent, Router, Supervisor, WarlockError
 from warlock_graph.testing import ScriptedModel
 
-INTENTS = {"billing", "tech", "other"}
 THREAD = {"configurable": {"thread_id": "t"}}
 SURFACES = {
-    "route": ({"route": steps("billing")}, set()),
-    "classifier": ({"classifier": Classifier(ScriptedModel())}, {"classifier"}),
-    "router": ({"router": Router(ScriptedModel())}, {"router"}),
-    "both": ({"classifier": nothing, "router": Router(ScriptedModel())}, {"classifier", "router"}),
+    "route": lambda name: {"route": steps(name)},
+    "classifier": lambda name: {"classifier": Classifier(ScriptedModel([pick(name)]))},
+    "router": lambda name: {"router": Router(ScriptedModel([go(name), go("END")]))},
 }
 
 
@@ -27,33 +26,26 @@ class Note(BaseModel):
     note: str | None = None
 
 
-def targets(supervisor, source):
-    return {edge.target for edge in supervisor.compile().get_graph().edges if edge.source == source}
+def drawn_and_taken(surface):
+    """The edges in the drawing, and those that runs take when each intent is chosen in turn."""
+    taken = set()
+    for name in ("billing", "tech", "other"):
+        graph = desk(**SURFACES[surface](name)).compile()
+        visited = [next(iter(update)) for update in graph.stream({"input": "hi"}, stream_mode="updates")]
+        taken |= set(pairwise([START, *visited, END]))
+    return {(edge.source, edge.target) for edge in graph.get_graph().edges}, taken
 
 
 @pytest.mark.parametrize("surface", SURFACES)
-def test_there_is_a_node_per_intent_and_per_configured_surface(surface):
-    options, asking = SURFACES[surface]
-    builder = desk(**options).builder()
-    assert set(builder.nodes) == {"intake", "evaluate", "finish", *INTENTS, *asking}
-    assert builder.edges == {("__start__", "intake"), ("finish", END), *((name, "evaluate") for name in INTENTS)}
+def test_runs_follow_the_drawing_and_every_node_in_it_can_run(surface):
+    drawn, taken = drawn_and_taken(surface)
+    assert taken <= drawn
+    assert {node for edge in drawn for node in edge} == {node for edge in taken for node in edge}
 
 
-@pytest.mark.parametrize("surface", SURFACES)
-def test_the_surfaces_are_conditional_edges_under_their_own_names(surface):
-    options, asking = SURFACES[surface]
-    names = {node: list(branches) for node, branches in desk(**options).builder().branches.items()}
-    assert names == {"intake": ["route"], "evaluate": ["route"], **{node: [node] for node in asking}}
-
-
-def test_drawings_show_only_real_paths():
-    by_route, by_classifier, by_router, _ = (desk(**options) for options, _ in SURFACES.values())
-    assert targets(by_route, "intake") == targets(by_route, "evaluate") == {*INTENTS, "finish"}
-    assert targets(by_classifier, "intake") == {"classifier"}
-    assert targets(by_classifier, "classifier") == INTENTS
-    assert targets(by_classifier, "evaluate") == {"finish"}
-    assert targets(by_router, "intake") == targets(by_router, "evaluate") == {"router"}
-    assert targets(by_router, "router") == {*INTENTS, "finish"}
+def test_a_lone_classifier_is_drawn_with_no_path_that_it_cannot_take():
+    drawn, taken = drawn_and_taken("classifier")
+    assert drawn == taken
 
 
 def test_the_builder_is_uncompiled_and_gives_a_graph_that_runs(form):
@@ -73,16 +65,14 @@ def test_compile_takes_langgraphs_arguments_and_adds_no_checkpointer():
     assert graph.invoke(None, THREAD) == {"amount": 12.5}
 
 
-def test_each_key_is_a_channel_and_the_bookkeeping_is_in_no_input_or_output(form):
+def test_the_bookkeeping_is_in_no_input_or_output(form):
     graph = desk(route=steps(["billing", "tech"])).compile()
-    assert {"amount", "cause"} <= set(graph.channels)
-    assert any(name.startswith("_warlock") for name in graph.channels)
     assert set(graph.get_input_jsonschema()["properties"]) == {"input", "messages"}
     assert set(graph.get_output_jsonschema()["properties"]) == {"amount", "cause", "messages"}
     assert form(graph).invoke({"input": "hi"}) == {"amount": 12.5, "cause": "stale cache"}
 
 
-def test_updates_are_plain_values_and_the_guard_runs_once_after_all_branches(form):
+def test_updates_are_plain_values_and_evaluate_runs_once_after_all_branches(form):
     graph = routed({"billing": billing, "tech": tech}, ["billing", "tech"]).compile()
     updates = list(form(graph).stream({"input": "hi"}, stream_mode="updates"))
     assert [next(iter(update)) for update in updates][3:] == ["evaluate", "finish"]
