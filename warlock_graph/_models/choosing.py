@@ -19,6 +19,7 @@ from warlock_graph._models.prompts import classifier_prompt, repair_prompt, rout
 from warlock_graph._runtime.drivers import Steps, either
 from warlock_graph._runtime.node_context import NodeContext, blame
 from warlock_graph._state.encoding import as_text
+from warlock_graph._state.messages import split_input
 from warlock_graph.declarations import Agent, Classifier, Router
 from warlock_graph.errors import INVALID_ROUTE, WarlockError
 from warlock_graph.results import Classification
@@ -33,18 +34,21 @@ class NoUsableAnswer(WarlockError):
 
 
 def ask_router(router: Router, model: ChatModel, node: NodeContext) -> Steps[tuple[list[Target], str | None]]:
-    """The intents to run next, or none to end, and the reasoning."""
-    offered = [*node.supervisor.intents, *(["END"] if node.record["may_end"] else [])]
-    schema = object_schema("Route", reasoning=_TEXT, next={"type": "array", "items": _one_of(offered)})
+    """The intents or tasks to run next, or none to end, and the reasoning."""
+    offered = [*node.offered, *(["END"] if node.record["may_end"] else [])]
+    if not offered:
+        raise NoUsableAnswer("Every intent gave the work back.", INVALID_ROUTE)
+    one = object_schema("Task", intent=_one_of(offered), task=_TEXT) if router.tasks else _one_of(offered)
+    schema = object_schema("Route", reasoning=_TEXT, next={"type": "array", "items": one})
     history = yield from windowed(node, node.supervisor.history_window.router)
 
     def ask(messages: list[BaseMessage]) -> Steps[tuple[list[Target], str | None]]:
         answer = yield from model.json(messages, schema, node.named(ROUTER))
-        return _routed(node.supervisor, offered, answer.get("next")), _reasoning(answer.get("reasoning"))
+        picks = answer.get("next")
+        targets = [_target(each, offered, router.tasks) for each in (picks if isinstance(picks, list) else [picks])]
+        return _routed(node.supervisor, offered, targets), _reasoning(answer.get("reasoning"))
 
-    return (
-        yield from _ask_until_usable(ROUTER, ask, router_prompt(node, router.system_prompt, history), router.retries)
-    )
+    return (yield from _ask_until_usable(ROUTER, ask, router_prompt(node, router, history), router.retries))
 
 
 def rung_for(declared: Any) -> Rung:
@@ -56,13 +60,15 @@ def rung_for(declared: Any) -> Rung:
 
 
 def _ask_classifier(classifier: Classifier, model: ChatModel, node: NodeContext) -> Steps[Classification | None]:
+    if not node.offered:
+        return None
     schema = object_schema(
-        "Classification", reasoning=_TEXT, intent=_one_of(node.supervisor.intents), confidence={"type": "number"}
+        "Classification", reasoning=_TEXT, intent=_one_of(node.offered), confidence={"type": "number"}
     )
     history = yield from windowed(node, node.supervisor.history_window.router)
 
     def ask(messages: list[BaseMessage]) -> Steps[Classification]:
-        return _classified(node.supervisor, (yield from model.json(messages, schema, node.named(CLASSIFIER))))
+        return _classified(node.offered, (yield from model.json(messages, schema, node.named(CLASSIFIER))))
 
     prompt = classifier_prompt(node, classifier.system_prompt, history)
     picked = yield from _ask_until_usable(CLASSIFIER, ask, prompt, classifier.retries)
@@ -70,19 +76,24 @@ def _ask_classifier(classifier: Classifier, model: ChatModel, node: NodeContext)
 
 
 def _ask_agent(caller: AgentCaller, node: NodeContext) -> Steps[Classification | None]:
+    if not node.offered:
+        return None
     history = yield from windowed(node, node.supervisor.history_window.router)
 
     def ask(messages: list[BaseMessage]) -> Steps[Classification | None]:
         given = (yield from caller.run(messages, node.named(CLASSIFIER))).value
         answer = given if isinstance(given, dict) else parse_object(given or "")
-        return None if answer.get("intent", "") is None else _classified(node.supervisor, answer)
+        abstains = answer.get("intent", "") in (None, *node.record.get("given_back", ()))  # Its own schema has them.
+        return None if abstains else _classified(node.offered, answer)
 
     prompt = classifier_prompt(node, caller.agent.system_prompt, history, own_schema=True)
     return (yield from _ask_until_usable(CLASSIFIER, ask, prompt, retries=1))
 
 
 def _ask_learned(learned: Learned, node: NodeContext) -> Steps[Classification | None]:
-    return (yield from either(learned.classify, learned.aclassify, as_text(node.context().input)))
+    text, _ = split_input(node.context().input)
+    picked: Classification | None = yield from either(learned.classify, learned.aclassify, text)
+    return picked if picked is not None and picked.intent in node.offered else None
 
 
 def _ask_function(function: Callable[..., Any], node: NodeContext) -> Steps[Classification | None]:
@@ -97,7 +108,7 @@ def _ask_function(function: Callable[..., Any], node: NodeContext) -> Steps[Clas
             f"The valid names are {', '.join(node.supervisor.intents)}, or None to abstain.",
             INVALID_ROUTE,
         )
-    return Classification(str(name), picked.confidence, picked.reasoning)
+    return Classification(str(name), picked.confidence, picked.reasoning) if name in node.offered else None
 
 
 def _ask_until_usable(
@@ -120,10 +131,18 @@ def _ask_until_usable(
     return answer
 
 
-def _routed(supervisor: SupervisorConfig, offered: Sequence[str], given: Any) -> list[Target]:
-    names = [_matched(each, offered) for each in (given if isinstance(given, list) else [given])]
+def _target(given: Any, offered: Sequence[str], with_tasks: bool) -> Target:
+    """A pick with no task of its own gets the user's message."""
+    name, task = (given.get("intent"), given.get("task")) if with_tasks and isinstance(given, dict) else (given, None)
+    if (name := _matched(name, offered)) == "END":
+        return END
+    text = "" if task is None else as_text(task).strip()
+    return Task(name, text) if text else name
+
+
+def _routed(supervisor: SupervisorConfig, offered: Sequence[str], picks: list[Target]) -> list[Target]:
     try:
-        targets = targets_of(supervisor, [END if name == "END" else name for name in names])
+        targets = targets_of(supervisor, picks)
     except BadTargets as problem:
         raise Unusable(f"{problem.problem}. The valid names are {', '.join(offered)}.") from None
     if collision := certain_collision(supervisor, targets):
@@ -131,8 +150,8 @@ def _routed(supervisor: SupervisorConfig, offered: Sequence[str], given: Any) ->
     return targets
 
 
-def _classified(supervisor: SupervisorConfig, answer: dict[str, Any]) -> Classification:
-    intent = _matched(answer.get("intent"), list(supervisor.intents))
+def _classified(offered: Sequence[str], answer: dict[str, Any]) -> Classification:
+    intent = _matched(answer.get("intent"), offered)
     return Classification(intent, _confidence(answer.get("confidence")), _reasoning(answer.get("reasoning")))
 
 

@@ -36,7 +36,7 @@ def windowed(node: NodeContext, window: Window, intent: str | None = None) -> St
             raise CallbackFailed(f"The history window must return messages. {explain(error)}") from error
     if history and isinstance(history[0], SystemMessage) and history[0] not in picked:
         picked.insert(0, history[0])
-    return list(paired(picked))
+    return list(paired(node.supervisor.redacted(picked)))
 
 
 def conversation(
