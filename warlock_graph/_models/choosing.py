@@ -20,7 +20,7 @@ from warlock_graph._runtime.drivers import Steps, either
 from warlock_graph._runtime.node_context import NodeContext, blame
 from warlock_graph._state.encoding import as_text
 from warlock_graph._state.messages import split_input
-from warlock_graph.declarations import Agent, Classifier, Router
+from warlock_graph.declarations import Agent, Classifier, Router, Task
 from warlock_graph.errors import INVALID_ROUTE, WarlockError
 from warlock_graph.results import Classification
 
