@@ -6,7 +6,7 @@ import platform
 import sys
 from importlib.metadata import version
 
-from benchmarks import growth, overhead, tokens
+from benchmarks import conversation, growth, overhead, tokens
 from benchmarks.throwaway_postgres import HOW_TO_GET, ThrowawayPostgres, find_binaries
 
 MEASURES = {
@@ -22,6 +22,7 @@ MEASURES = {
         growth.memory,
         overhead.import_time,
         tokens.routing_cost,
+        conversation.long_talk,
     )
 }
 

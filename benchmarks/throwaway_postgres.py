@@ -51,8 +51,8 @@ def new_database(dsn: str) -> str:
 class ThrowawayPostgres:
     """Runs on loopback while it is entered. Keyword arguments are server settings."""
 
-    def __init__(self, **settings: str) -> None:
-        binaries = find_binaries()
+    def __init__(self, binaries: Path | None = None, /, **settings: str) -> None:
+        binaries = binaries or find_binaries()
         if binaries is None:
             raise RuntimeError(f"No Postgres binaries were found. {HOW_TO_GET}.")
         self._binaries, self.port = binaries, free_port()

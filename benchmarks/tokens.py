@@ -37,13 +37,13 @@ def _has_reply(ctx: Any) -> Verdict:
     return Verdict(satisfied=bool(ctx.state.reply))
 
 
-def _prompt(name: str) -> str:
+def prompt_for(name: str) -> str:
     return f"You are the {name} specialist. Answer briefly."
 
 
 def _ours(model: ScriptedModel, **surfaces: Any) -> None:
     intents = {
-        name: Intent(Agent(model, system_prompt=_prompt(name)), description=description, stream_to="reply")
+        name: Intent(Agent(model, system_prompt=prompt_for(name)), description=description, stream_to="reply")
         for name, description in SPECIALISTS.items()
     }
     Supervisor(name="support", intents=intents, **surfaces).execute(MESSAGE).raise_for_error()
@@ -52,7 +52,7 @@ def _ours(model: ScriptedModel, **surfaces: Any) -> None:
 def _theirs(model: ScriptedModel) -> None:
     from langgraph_supervisor import create_supervisor
 
-    agents: Any = [create_agent(model, system_prompt=_prompt(name), name=name) for name in SPECIALISTS]
+    agents: Any = [create_agent(model, system_prompt=prompt_for(name), name=name) for name in SPECIALISTS]
     prompt = "\n".join(["Hand the message to the right agent.", *(f"- {n}: {d}" for n, d in SPECIALISTS.items())])
     create_supervisor(agents, model=model, prompt=prompt).compile().invoke({"messages": [HumanMessage(MESSAGE)]})
 
@@ -61,6 +61,9 @@ def _report(name: str, script: list[Any], run: Callable[[ScriptedModel], None]) 
     model = ScriptedModel(script)
     run(model)
     model.assert_finished()
+    figure(name, f"{len(model.requests)} calls, {prompt_tokens(model)} prompt tokens")
+
+
+def prompt_tokens(model: ScriptedModel) -> int:
     offered = [json.dumps(request.tools) for request in model.requests if request.tools]
-    tokens = count_tokens_approximately([*(each for request in model.requests for each in request.messages), *offered])
-    figure(name, f"{len(model.requests)} calls, {tokens} prompt tokens")
+    return count_tokens_approximately([*(each for request in model.requests for each in request.messages), *offered])

@@ -22,6 +22,7 @@ from warlock_graph.declarations import (
 )
 from warlock_graph.errors import BudgetExceeded, ConfigError, MaxIterationsError, WarlockError
 from warlock_graph.events import Event
+from warlock_graph.middleware import Guard, Redact
 from warlock_graph.orchestrator import Orchestrator
 from warlock_graph.results import (
     Classification,
@@ -58,6 +59,7 @@ __all__ = [
     "Decision",
     "Event",
     "Finding",
+    "Guard",
     "Handoff",
     "HistoryWindow",
     "Intent",
@@ -68,6 +70,7 @@ __all__ = [
     "Middleware",
     "Orchestrator",
     "Question",
+    "Redact",
     "Report",
     "Result",
     "Rewrite",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import copy_context
-from typing import Annotated, Any, Generic
+from typing import Annotated, Any, Generic, cast
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.store.base import BaseStore
@@ -21,6 +21,7 @@ from warlock_graph._graph.compiled_host import CompiledHost
 from warlock_graph._graph.host import ExecuteHost
 from warlock_graph._langgraph import Graph
 from warlock_graph._runtime.drivers import adrive, drive
+from warlock_graph._runtime.invocation import SUPERVISOR_NAME
 from warlock_graph._state.output_schemas import as_model
 from warlock_graph.context import Context, ContextT
 from warlock_graph.declarations import Agent, Budget, Dollars, HistoryWindow, Memory, Middleware, Model, Router
@@ -36,6 +37,8 @@ class _Default(int):
 
 
 DEFAULT_CAP = _Default(10)
+NO_SCHEMA: type[Any] = cast(Any, None)
+"""None, typed so that pyright takes a schema that was left out for Any, and not for `object`."""
 
 _A_SPEAKER = should_be("a function or an Agent")
 _A_WRITER = should_be("a model, an Agent or a function")
@@ -58,9 +61,9 @@ class BaseSupervisor(Generic[StateT, OutputT, ContextT]):
         initial_intent: SkipValidation[str | None] = None,
         evaluate: Callable[[Context[StateT, ContextT]], Any] | None = None,
         goal: str | None = None,
-        state_schema: SkipValidation[type[StateT] | None] = None,
+        state_schema: SkipValidation[type[StateT] | None] = NO_SCHEMA,
         output: SkipValidation[type[OutputT] | None] = None,
-        context_schema: type[ContextT] | None = None,
+        context_schema: type[ContextT] | None = NO_SCHEMA,
         reply_key: str = "reply",
         input_keys: Texts = (),
         max_iterations: Positive = DEFAULT_CAP,
@@ -102,7 +105,8 @@ class BaseSupervisor(Generic[StateT, OutputT, ContextT]):
 
     def compile(self, report_key: str | None = None, *, checkpointer: Checkpointer = None, **kwargs: Any) -> Graph:
         """The graph, for Studio, LangGraph Server or a parent graph. It takes `StateGraph.compile`'s arguments."""
-        return compile_graph(self._config, CompiledHost(self._config, report_key), checkpointer=checkpointer, **kwargs)
+        graph = compile_graph(self._config, CompiledHost(self._config, report_key), checkpointer=checkpointer, **kwargs)
+        return graph.with_config(metadata={SUPERVISOR_NAME: self.name})
 
     def score(
         self, cases: Iterable[Sequence[Any]], *, context: ContextT | None = None, config: RunnableConfig | None = None,

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import inspect
 import threading
 from collections.abc import AsyncIterator, Iterator, Mapping
 from functools import partial
@@ -73,9 +74,60 @@ def hide_private_channels(graph: Graph) -> None:
     graph.stream_channels = list(graph.builder.schemas[graph.builder.state_schema])
 
 
+def read_channels(config: RunnableConfig, names: list[str]) -> dict[str, Any]:
+    """The state, for a node that a `Send` started. To carry it in each `Send` would store it once for every task."""
+    values: dict[str, Any] = config["configurable"]["__pregel_read"](names, False)
+    return values
+
+
 def with_saver(graph: Graph, saver: Any) -> Graph:
     """The same graph on another saver, at far less cost than compiling it again."""
     return graph.copy({"checkpointer": saver, "auto_validate": False})
+
+
+def with_store(config: RunnableConfig, store: Any) -> RunnableConfig:
+    """A nested graph is given its parent's store, even None, in place of its own."""
+    place = config["configurable"]
+    runtime = place["__pregel_runtime"].override(store=store)
+    return {**config, "configurable": {**place, "__pregel_runtime": runtime}}
+
+
+def runnables_of(graph: Graph) -> list[Any]:
+    """What its nodes run. `get_graph()` would simulate the whole graph to say so."""
+    return [node.runnable for node in graph.builder.nodes.values()]
+
+
+def is_bound_to_a_loop(tool: Any) -> bool:
+    """Whether this is a tool of an open MCP session, which only that session's event loop can run."""
+    coroutine = getattr(tool, "coroutine", None)
+    session = inspect.getclosurevars(coroutine).nonlocals.get("session") if inspect.isfunction(coroutine) else None
+    return type(session).__module__.startswith("mcp.")
+
+
+def given_answers(config: RunnableConfig) -> tuple[dict[str, Any], Any]:
+    """What `Command(resume=...)` brought to a node: the answers by id, and an answer with no id, or None."""
+    place = config["configurable"]
+    return place.get("__pregel_resume_map") or {}, place["__pregel_scratchpad"].get_null_resume(False)
+
+
+def with_answers(config: RunnableConfig, answers: dict[str, Any]) -> RunnableConfig:
+    """For a nested graph that is to get these answers instead. An answer with no id is used up."""
+    place = config["configurable"]
+    place["__pregel_scratchpad"].get_null_resume(True)
+    return {**config, "configurable": {**place, "__pregel_resume_map": answers}}
+
+
+def own_checkpoint(config: RunnableConfig) -> tuple[Any, RunnableConfig]:
+    """The saver of a node's graph, if it has one, and the address of the checkpoint that the node started from."""
+    place = config["configurable"]
+    namespace = place["checkpoint_ns"].rpartition("|")[0]
+    address = {"checkpoint_ns": namespace, "checkpoint_id": place["checkpoint_map"].get(namespace)}
+    return place.get("__pregel_checkpointer"), {"configurable": {"thread_id": place.get("thread_id"), **address}}
+
+
+def is_invalid_resume(error: BaseException) -> bool:
+    """Whether `interrupt(response_schema=...)` refused an answer. Older versions have no such function to import."""
+    return getattr(error, "_langgraph_invalid_resume", False) is True
 
 
 def without_empty_channels(checkpoint: Checkpoint) -> Checkpoint:

@@ -1,7 +1,6 @@
 """What every callback is given."""
 
 import copy
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -33,7 +32,6 @@ class Dispatch:
     """What tells it from the same intent's other runs in this iteration: its place among tasks or inline calls."""
     callers: tuple[str, ...] = ()
     artifacts: dict[str, Any] = field(default_factory=dict)
-    inline_calls: Counter[str] = field(default_factory=Counter)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -107,9 +107,14 @@ class Agent:
 
     def __post_init__(self) -> None:
         require(
-            not (self.tools and isinstance(self.model, RunnableRetry)),
-            "A model wrapped by with_retry() cannot take tools. Set max_retries= on the model, or Intent(retry=).",
+            not ((self.tools or self.middleware) and isinstance(self.model, RunnableRetry)),
+            "A model wrapped by with_retry() cannot take tools or middleware. "
+            "Set max_retries= on the model, or Intent(retry=).",
         )
+        tools = [*self.tools, *(tool for each in self.middleware for tool in getattr(each, "tools", ()))]
+        names = [getattr(each, "name", None) or getattr(each, "__name__", None) for each in tools]
+        for name in self.confirm:  # A misspelt name would let the tool run unasked.
+            require(name in names, f"`confirm` names {name!r}, which is not one of the Agent's tools: {names}.")
         if self.output is not None:
             _require_structured_output(self)
             as_model(self.output, "Agent's output")

@@ -31,6 +31,8 @@ HINT = "Hint: "  # Starts a note on a foreign exception that `explain` should re
 class WarlockError(Exception):
     """A failure with a `code` to branch on. The original exception, if any, is `__cause__`."""
 
+    _is_outcome = False
+
     def __init__(self, message: str, code: str = SUPERVISOR_FAILED) -> None:
         # A lone surrogate in quoted user text would crash whatever prints or saves the error.
         super().__init__(message.encode("utf-8", "backslashreplace").decode())
@@ -59,6 +61,11 @@ class BudgetExceeded(WarlockError):
 
     def __init__(self, message: str, code: str = BUDGET_EXCEEDED) -> None:
         super().__init__(message, code)
+
+
+def code_of(error: BaseException, otherwise: str) -> str:
+    """An error that came with a code keeps it, unless it is the outcome of another run, and so not about this one."""
+    return error.code if isinstance(error, WarlockError) and not error._is_outcome else otherwise
 
 
 def caused_by(cause: BaseException, what: str, code: str = SUPERVISOR_FAILED) -> WarlockError:

@@ -40,7 +40,9 @@ def test_a_clean_run_tells_its_story_to_every_handler(run):
     declared, given, chosen = Recorder(), Recorder(), Recorder()
     result = run(judged(on=declared.on), "hi", on={**given.on, "supervisor.intent.completed": chosen.append})
     assert declared.types == given.types == CLEAN_RUN
-    assert [event.data for event in chosen] == [{"intent": "work", "iteration": 0, "output": {"amount": 12.5}}]
+    ids = {"run_id": given[0].data["run_id"], "session_id": None}
+    assert [event.data for event in chosen] == [{**ids, "intent": "work", "iteration": 0, "output": {"amount": 12.5}}]
+    assert all(ids.items() <= event.data.items() for event in given)
     assert [(data["source"], data["next"]) for data in given.of("decided")] == [("route", ["work"]), ("evaluate", [])]
     assert given[-1].data["result"] is result
 
@@ -106,7 +108,7 @@ def test_only_stream_to_intents_stream_tokens(run):
     events = Recorder()
     assert ok(run(talkative(), "hi", on=events.on)).reply == "All is well."
     expected = [{"delta": delta, "intent": "writer", "iteration": 2} for delta in ("All", " is", " well.")]
-    assert events.of("intent.streaming") == expected
+    assert [{name: each[name] for name in expected[0]} for each in events.of("intent.streaming")] == expected
 
 
 @pytest.mark.parametrize("given", [{"input": "hi"}, {"messages": [("user", "hi")]}])

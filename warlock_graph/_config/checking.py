@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from langchain_core.runnables import Runnable
+from langchain_core.runnables.retry import RunnableRetry
 from langgraph.graph import END, START, StateGraph
 
 from warlock_graph._arguments import is_id
@@ -26,6 +27,8 @@ def checked_config(supervisor: SupervisorConfig, initial_intent: Any) -> Supervi
         supervisor = replace(supervisor, initial=_constant_targets(supervisor, initial_intent, "`initial_intent`"))
     _check_surfaces(supervisor)
     _check_references(supervisor)
+    _check_team(supervisor)
+    _check_budget_and_memory(supervisor)
     if supervisor.session is not None:
         _check_session(supervisor, supervisor.session)
     return supervisor
@@ -68,6 +71,11 @@ def _check_unit(name: str, intent: Intent) -> None:
         nested is None or nested.session is None,
         f"Intent {name!r} is an Orchestrator, whose session could not roll back with this run. "
         "Use a Supervisor, or call the orchestrator's execute() from a function.",
+    )
+    require(
+        not (isinstance(unit, Agent) and isinstance(unit.model, RunnableRetry) and (intent.sticky or intent.hands_to)),
+        f"Intent {name!r} needs handoff tools, which a model wrapped by with_retry() cannot take. "
+        "Set max_retries= on the model, or Intent(retry=).",
     )
     require(
         intent.placeholders is None or isinstance(unit, Agent),
@@ -142,6 +150,32 @@ def _check_references(supervisor: SupervisorConfig) -> None:
                 not field.is_required() or key in supplied or supervisor.state_schema.keys[key].is_input,
                 f"`output` requires {key!r}, which nothing supplies. Have an intent write it, or give it a default.",
             )
+
+
+def _check_team(supervisor: SupervisorConfig) -> None:
+    names = list(supervisor.intents)
+    for name in {*supervisor.before_nodes, *supervisor.ending}.intersection(names):
+        raise ConfigError(f"The graph itself uses the name {name!r}. Rename the intent.")
+    for name, intent in supervisor.intents.items():
+        for target in intent.declared.hands_to:
+            others = [each for each in names if each != name]
+            require(target in others, f"Intent {name!r} hands to {target!r}. Name one of the other intents: {others}.")
+    require(supervisor.refine is None or supervisor.classifiers, "`refine` has nothing to refine. Add a `classifier`.")
+    for what, agent in (("merge", supervisor.merge), ("ack", supervisor.ack)):
+        if isinstance(agent, Agent) and (agent.output or agent.confirm):
+            raise ConfigError(f"`{what}` writes text at once. Give its Agent no `output` and no `confirm`.")
+
+
+def _check_budget_and_memory(supervisor: SupervisorConfig) -> None:
+    budget, memory, names = supervisor.budget, supervisor.memory, list(supervisor.intents)
+    if budget and budget.then not in (None, *names):
+        raise ConfigError(f"The budget's `then` is {budget.then!r}, which is not an intent. Use one of {names}.")
+    if budget and budget.session_usd is not None and not supervisor.session:
+        raise ConfigError("A Supervisor has no session for `session_usd` to limit. Use `usd`, or an Orchestrator.")
+    if memory and supervisor.store is None:
+        raise ConfigError("`memory` needs somewhere to keep memories. Pass a LangGraph store as store=.")
+    if memory and not (memory.scope or supervisor.session):
+        raise ConfigError("A Supervisor has no session to own its memories. Pass Memory(scope=lambda ctx: ...).")
 
 
 def _constant_targets(supervisor: SupervisorConfig, value: Any, what: str) -> list[Target]:

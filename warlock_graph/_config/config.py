@@ -30,6 +30,7 @@ from warlock_graph.results import Classification, Question
 from warlock_graph.usage import Prices
 
 INTAKE, CLASSIFIER, ROUTER, EVALUATE, FINISH = OWN_NODES = ("intake", "classifier", "router", "evaluate", "finish")
+MERGE = "merge"  # Like the hooks' nodes, it is there only if it is asked for.
 
 
 @runtime_checkable
@@ -121,6 +122,32 @@ class SupervisorConfig:
     def screens_replies(self) -> bool:
         return any(each.checks_reply for each in self.middleware)
 
+    @cached_property
+    def before_nodes(self) -> dict[str, list[Middleware]]:
+        """The `before` hooks by their node, first outermost. Neighbours that can run side by side share one."""
+        groups: list[list[Middleware]] = []
+        for each in (each for each in self.middleware if each.checks_input):
+            if groups and each.concurrent and groups[-1][-1].concurrent:
+                groups[-1].append(each)
+            else:
+                groups.append([each])
+        return dict(zip(_node_names([group[0] for group in groups], "before"), groups, strict=True))
+
+    @cached_property
+    def after_nodes(self) -> dict[str, Middleware]:
+        """The `after` hooks by their node, first innermost."""
+        hooks = [each for each in reversed(self.middleware) if each.checks_reply]
+        return dict(zip(_node_names(hooks, "after"), hooks, strict=True))
+
+    @cached_property
+    def ending(self) -> list[str]:
+        """The nodes that run once the last intent has."""
+        return [*([MERGE] if self.merge is not None else []), *self.after_nodes, FINISH]
+
+    @cached_property
+    def sticky(self) -> list[str]:
+        return [name for name, intent in self.intents.items() if intent.declared.sticky]
+
     def redacted(self, value: Any) -> Any:
         for each in self.middleware:
             value = each.redacted(value)
@@ -140,6 +167,14 @@ class SupervisorConfig:
     def migration_from(self, saved: Signature) -> Migration:
         migrate = self.session.migrate if self.session and saved["version"] != self.version else None
         return Migration(self.name, self.state_schema, saved, self.signature, migrate)
+
+
+def _node_names(middleware: Sequence[Middleware], hook: str) -> list[str]:
+    kinds = [type(each).__name__ for each in middleware]
+    repeats = [kinds[:at].count(kind) for at, kind in enumerate(kinds)]
+    return [
+        f"{kind}_{seen + 1}.{hook}" if seen else f"{kind}.{hook}" for kind, seen in zip(kinds, repeats, strict=True)
+    ]
 
 
 def config_of(unit: object) -> SupervisorConfig | None:

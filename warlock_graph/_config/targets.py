@@ -30,7 +30,8 @@ def targets_of(supervisor: SupervisorConfig, value: Any) -> list[Target]:
     for each in value if isinstance(value, list | tuple) else [value]:
         name = each.intent if isinstance(each, Task) else each
         name = name.value if isinstance(name, Enum) else name
-        if not isinstance(name, str) or not (name in supervisor.intents or (name == END and not isinstance(each, Task))):
+        is_end = name == END and not isinstance(each, Task)
+        if not isinstance(name, str) or not (name in supervisor.intents or is_end):
             raise BadTargets(supervisor, f"gave {name!r:.80}, which is not an intent")
         if isinstance(each, Task) or name not in targets:
             targets.append(Task(name, each.input) if isinstance(each, Task) else name)

@@ -1,28 +1,33 @@
-"""Builds the graph: one graph shape, for supervisors and orchestrators alike.
+"""Builds the graph: one shape, for supervisors and orchestrators alike.
 
-START -> intake --route------------------> <one node per intent> -> evaluate --route--> intents again, or finish
-           |---> classifier --classifier--> intents                    |---> router
-           '---> router ------router------> intents, or finish                          finish -> END
+START -> intake -> [before hooks] --route--------> <one node per intent> -> evaluate --route, handoff--> intents again
+                       |---> classifier ---------> intents                    |---> router, or classifier
+                       '---> router -------------> intents                    '---> [merge] -> [after hooks] -> finish
 """
 
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise, zip_longest
 from typing import Any
 
 from langgraph.graph import END, START, StateGraph
 
-from warlock_graph._config.config import CLASSIFIER, EVALUATE, FINISH, INTAKE, ROUTER, SupervisorConfig
+from warlock_graph._config.config import CLASSIFIER, EVALUATE, FINISH, INTAKE, MERGE, ROUTER, SupervisorConfig
 from warlock_graph._graph import edges
 from warlock_graph._graph.host import Host
-from warlock_graph._graph.node import Node, Work
-from warlock_graph._graph.nodes.decide import Decider
+from warlock_graph._graph.node import Node, Shared, Work
+from warlock_graph._graph.nodes.decide import Decider, within_budget
 from warlock_graph._graph.nodes.evaluate import evaluate
 from warlock_graph._graph.nodes.finish import finish
+from warlock_graph._graph.nodes.hooks import after, before
+from warlock_graph._graph.nodes.inline import run_inline
 from warlock_graph._graph.nodes.intake import intake
 from warlock_graph._graph.nodes.intent import IntentNode
+from warlock_graph._graph.nodes.speakers import Ack, Merge
 from warlock_graph._graph.schemas import schemas_for
 from warlock_graph._langgraph import Graph, hide_private_channels
 from warlock_graph._runtime.drivers import Steps
+from warlock_graph._runtime.memory import recall
 from warlock_graph._runtime.node_context import NodeContext
 from warlock_graph._state.records import Values
 
@@ -33,37 +38,53 @@ _DESCRIPTIONS = {
     CLASSIFIER: "Picks the first intent.",
     ROUTER: "Asks a model what runs next.",
     EVALUATE: "Decides if the work is done.",
+    MERGE: "Writes one reply from several answers.",
+    "before": "Checks the input.",
+    "after": "Checks the reply.",
     FINISH: "Validates the output.",
 }
 
 
 def build(supervisor: SupervisorConfig, host: Host) -> Builder:
-    decider, schemas = Decider(supervisor), schemas_for(supervisor, host.report_key)
+    decider, schemas = Decider(supervisor, Ack(supervisor), recall), schemas_for(supervisor, host.report_key)
+    intents = {name: IntentNode(intent) for name, intent in supervisor.intents.items()}
+    shared = Shared(host, list(schemas.everything.__annotations__), partial(run_inline, intents))
     graph: Builder = StateGraph(
         schemas.state, supervisor.context_schema, input_schema=schemas.input, output_schema=schemas.output
     )
     add_node = partial(graph.add_node, input_schema=schemas.everything)
 
-    def add(name: str, work: Work, edge_name: str = "", exits: edges.Exits | None = None) -> None:
-        add_node(name, Node(host, name, work), metadata=host.metadata(_DESCRIPTIONS[name]))
-        if exits:
-            edge = edges.Edge(edge_name, exits)
+    def add(name: str, work: Work, then: str | edges.Exits, edge_name: str = "route") -> None:
+        description = _DESCRIPTIONS[name.rpartition(".")[2]]
+        add_node(name, Node(shared, name, work, streams=name == MERGE), metadata=host.metadata(description))
+        if isinstance(then, str):
+            graph.add_edge(name, then)
+        else:
+            edge = edges.Edge(edge_name, then, graph.nodes)
             graph.add_conditional_edges(name, edge, edge.path_map)
 
+    hooks = list(supervisor.before_nodes)
     graph.add_edge(START, INTAKE)
-    add(INTAKE, partial(intake, host, decider), "route", edges.after_intake(supervisor))
+    add(INTAKE, partial(intake, host, decider), hooks[0] if hooks else edges.after_intake(supervisor))
+    for name, following in zip_longest(hooks, hooks[1:]):
+        exits = {following: ["passed"]} if following else edges.after_intake(supervisor)
+        add(name, partial(before, host, decider, name, following), edges.after_before_hook(exits))
     if supervisor.classifiers:
-        add(CLASSIFIER, partial(_ask, decider.by_classifier), "classifier", edges.after_classifier(supervisor))
+        add(CLASSIFIER, partial(_ask, decider.by_classifier), edges.after_classifier(supervisor), "classifier")
     if supervisor.router:
-        add(ROUTER, partial(_ask, decider.by_router), "router", edges.after_router(supervisor))
-    for name, intent in supervisor.intents.items():
-        work = IntentNode(intent)
-        node = Node(host, name, work, streams=bool(intent.declared.stream_to), subgraphs=work.runner.subgraphs)
-        add_node(name, node, metadata=host.metadata(intent.description), retry_policy=work.retry_policy)
+        add(ROUTER, partial(_ask, decider.by_router), edges.after_router(supervisor), "router")
+    for name, work in intents.items():
+        node = Node(shared, name, work, streams=bool(work.intent.declared.stream_to), subgraphs=work.runner.subgraphs)
+        add_node(name, node, metadata=host.metadata(work.intent.description), retry_policy=work.retry_policy)
         graph.add_edge(name, EVALUATE)
-    add(EVALUATE, partial(evaluate, decider), "route", edges.after_evaluate(supervisor))
-    add(FINISH, partial(finish, host))
-    graph.add_edge(FINISH, END)
+    handoffs = [target for work in intents.values() for target in work.handoff_targets(supervisor)]
+    hands_back = any(work.may_hand_back for work in intents.values())
+    add(EVALUATE, partial(evaluate, decider), edges.after_evaluate(supervisor, handoffs, hands_back))
+    if supervisor.merge is not None:
+        add(MERGE, partial(_ask, Merge(supervisor)), edges.after_merge(supervisor))
+    for name, following in pairwise([*supervisor.after_nodes, FINISH]):
+        add(name, partial(after, name, following), following)
+    add(FINISH, partial(finish, host), END)
     return graph
 
 
@@ -74,5 +95,6 @@ def compile_graph(supervisor: SupervisorConfig, host: Host, **options: Any) -> G
 
 
 def _ask(decide: Callable[[NodeContext], Steps[None]], node: NodeContext) -> Steps[Values]:
-    yield from decide(node)
-    return node.writes_since(node.run_state.state)
+    before = node.run_state.state
+    yield from within_budget(node, decide(node))
+    return node.writes_since(before)

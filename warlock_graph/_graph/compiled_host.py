@@ -1,35 +1,46 @@
 """Hosts a compiled graph: its input and history come from the thread, and its output goes there."""
 
 import asyncio
+import threading
+from collections import OrderedDict
 from typing import Any
 from uuid import uuid4
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.runtime import get_runtime
 from langgraph.types import Overwrite
 
 from warlock_graph._config.config import SupervisorConfig
-from warlock_graph._graph.channels import Arrived
 from warlock_graph._graph.host import Host
+from warlock_graph._graph.thread_messages import (
+    asked_message,
+    history_and_attachments,
+    parents_messages,
+    read_input,
+    reply_message,
+)
 from warlock_graph._langgraph import forgets_between_calls, is_nested
 from warlock_graph._models.compaction import Compactor, compactor_for
 from warlock_graph._runtime.drivers import Steps
 from warlock_graph._runtime.emitter import Emitter
-from warlock_graph._runtime.limits import check_size, checked_patch
+from warlock_graph._runtime.invocation import error_reply
+from warlock_graph._runtime.limits import MAX_MESSAGE_BYTES, check_size, checked_patch
 from warlock_graph._runtime.meter import Meter
 from warlock_graph._runtime.node_context import NodeContext
 from warlock_graph._runtime.run_context import RunContext
-from warlock_graph._state.encoding import decode, encode, plain, scrub
-from warlock_graph._state.messages import attachments_of, text_of
+from warlock_graph._state.encoding import as_text, decode, encode, plain, scrub
 from warlock_graph._state.records import RUN, SESSION, TURN, MemoRecord, ThreadPosition, Values
-from warlock_graph.errors import ORCHESTRATOR_CONFIG, WarlockError, invalid
+from warlock_graph.errors import ORCHESTRATOR_CONFIG, WarlockError
 from warlock_graph.events import COMPLETED
+from warlock_graph.usage import Counts, calls_in
+
+_MOST_METERS = 4096
 
 
 class CompiledHost(Host):
     def __init__(self, supervisor: SupervisorConfig, report_key: str | None) -> None:
         self._supervisor, self.report_key, self._compactor = supervisor, report_key, compactor_for(supervisor)
+        self._meters = _Meters()
 
     def metadata(self, description: str | None) -> dict[str, str] | None:
         return {"description": description} if description else None
@@ -38,14 +49,21 @@ class CompiledHost(Host):
         runtime = get_runtime()
         run = RunContext(self._supervisor, context=runtime.context, inside_graph=True)
         run.events = Emitter([self._supervisor.on, {"*": runtime.stream_writer}], loop)
-        run.meter = Meter(values[RUN]["usage"] if RUN in values else None)
+        if TURN in values and values[RUN]["ended"] is None:
+            run.run_id = run.turn_id = values[TURN]["id"]
+            run.meter = self._meters.of(run.run_id, values[RUN]["usage"])
         run.session_id = runtime.execution_info.thread_id if runtime.execution_info else None
-        run.history, run.attachments = _history_and_attachments(values, values.get(TURN, {}).get("thread"))
+        run.history, run.attachments = history_and_attachments(values, values.get(TURN, {}).get("thread"))
+        run.input = decode(values[TURN]["input"]) if TURN in values else None
         return run
 
     def leave(self, run: RunContext, error: WarlockError | None) -> Steps[None]:
         if error is not None:
-            run.emit("supervisor.error", code=error.code, message=str(error))
+            self._meters.forget(run.run_id)
+            reply = yield from error_reply(run, error)
+            run.emit(
+                "supervisor.error", code=error.code, message=str(error), **({} if reply is None else {"reply": reply})
+            )
         yield from run.events.settle()
 
     def receive(self, node: NodeContext, writes: Values) -> ThreadPosition:
@@ -56,74 +74,74 @@ class CompiledHost(Host):
                 "after each call. Add it with .compile(checkpointer=True).",
                 ORCHESTRATOR_CONFIG,
             )
-        if is_nested(node.config) and (messages := _parents_messages(values)) is not None:
+        if is_nested(node.config) and (messages := parents_messages(values)) is not None:
             values, writes["messages"] = {**values, "messages": messages}, Overwrite(messages)
-        run.input, position = _read_input(values, nested=is_nested(node.config))
+        run.input, position = read_input(values, nested=is_nested(node.config))
         check_size(run.input, "input")
         sent = {name: values[name] for name, key in state_schema.keys.items() if key.is_input and name in values}
-        run.patch, run.meter = checked_patch(state_schema, sent), Meter()
-        run.history, run.attachments = _history_and_attachments(values, position)
+        run.patch, run.turn_id = checked_patch(state_schema, sent), uuid4().hex
+        run.run_id, run.meter = run.turn_id, self._meters.of(run.turn_id, {})
+        run.history, run.attachments = history_and_attachments(values, position)
+        check_size(run.attachments, "message", only_json=False, limit=MAX_MESSAGE_BYTES)
         return position
 
+    def pass_on(self, node: NodeContext, writes: Values) -> Any:
+        """The thread has stored the input already. A rewritten one takes its place there, for later turns to read."""
+        run = node.run
+        if (asked := asked_message(node)) is not None and run.input != decode(node.values[TURN]["input"]):
+            text = scrub(as_text(run.input))
+            content = [{"type": "text", "text": text}, *run.attachments] if run.attachments else text
+            writes["messages"] = [asked.model_copy(update={"content": content})]
+        return run.input
+
     def deliver(self, node: NodeContext, data: Any, writes: Values) -> Steps[None]:
-        changed = _validated_changes(node, data)
+        changed, reply_key = _validated_changes(node, data), self._supervisor.reply_key
+        if node.record.get("blocked") and reply_key in self._supervisor.output_keys:
+            changed[reply_key] = node.run_state.reply()
         if SESSION in writes:
-            memo = self._compactor and (yield from _compact(self._compactor, node))
+            compactor = None if node.record.get("blocked") else self._compactor
+            memo = compactor and (yield from _compact(compactor, node))
             writes[SESSION] |= {"memo": memo or writes[SESSION]["memo"], "output_only": list(changed)}
             writes |= node.writes_since(node.run_state.state)  # The summarizer's usage.
         result = node.run_state.result()
-        writes |= _output_keys(node, changed) | _reply_message(node)
+        writes |= _output_keys(node, changed) | reply_message(node)
         if self.report_key is not None:
             writes[self.report_key] = encode(result.report.model_dump(mode="json"))
         if not writes.keys() & {"messages", self.report_key, *self._supervisor.output_keys}:
             writes |= _restated_output(node)
+        self._meters.forget(node.run.run_id)
         node.emit(COMPLETED, result=result)
 
 
-def _parents_messages(values: Values) -> list[BaseMessage] | None:
-    """A parent sends all of its messages. Gives those, if this graph's copy has some that it has since dropped."""
-    messages = values.get("messages")
-    if not isinstance(messages, Arrived):
-        return None
-    by_id = {message.id: message for message in messages}
-    sent = [by_id.get(getattr(each, "id", None)) for each in messages.incoming]
-    return None if sent == messages or None in sent else [each for each in sent if each is not None]
+class _Meters:
+    """One for each run under way, so that parallel branches and retries count together. Paused runs age out."""
 
+    def __init__(self) -> None:
+        self._by_run: OrderedDict[str, Meter] = OrderedDict()
+        self._lock = threading.Lock()
 
-def _read_input(values: Values, *, nested: bool) -> tuple[Any, ThreadPosition]:
-    """The input that just came in, and where it stands among the messages."""
-    messages: list[BaseMessage] = values.get("messages", [])
-    last_id = messages[-1].id if messages else None
-    previous = values[TURN]["thread"] if TURN in values else None
-    # A thread keeps its messages, so those that came in are told by the last one being new.
-    came_in = bool(messages) and (previous is None or previous["last_id"] != last_id)
-    if "input" in values:
-        replaces_last = came_in and isinstance(messages[-1], HumanMessage)
-        position = ThreadPosition(history_length=len(messages) - replaces_last, answers=came_in, last_id=last_id)
-        return values["input"], position
-    asked = next((at for at in reversed(range(len(messages))) if isinstance(messages[at], HumanMessage)), None)
-    if asked is None or not (came_in or nested or values[RUN]["ended"] is None):
-        raise invalid("There is nothing new to answer. Send {'input': ...}, or {'messages': [...]} with a human one.")
-    return text_of(messages[asked]), ThreadPosition(history_length=asked, answers=True, last_id=last_id)
+    def of(self, run_id: str, stored: Counts) -> Meter:
+        with self._lock:
+            meter = self._by_run.pop(run_id, None)
+            if meter is None or calls_in(stored) > calls_in(meter.counts):  # Another process has carried it on.
+                meter = Meter(stored)
+            self._by_run[run_id] = meter
+            if len(self._by_run) > _MOST_METERS:
+                self._by_run.popitem(last=False)
+            return meter
 
-
-def _history_and_attachments(values: Values, position: ThreadPosition | None) -> tuple[list[BaseMessage], list[Any]]:
-    """The messages before the input, as compacted so far, and the images and files that came with it."""
-    if position is None:
-        return [], []
-    messages, length = values.get("messages", []), position["history_length"]
-    history, memo = messages[:length], values[SESSION]["memo"] if SESSION in values else None
-    if memo is not None and memo["through_id"] in (ids := [each.id for each in history]):
-        memo_message = SystemMessage(decode(memo["summary"]), id=memo["through_id"])
-        history = [memo_message, *history[ids.index(memo["through_id"]) + 1 :]]
-    return history, attachments_of(messages[length]) if length < len(messages) else []
+    def forget(self, run_id: str) -> None:
+        with self._lock:
+            self._by_run.pop(run_id, None)
 
 
 def _compact(compactor: Compactor, node: NodeContext) -> Steps[MemoRecord | None]:
-    compaction, _ = yield from compactor.after_turn(node.run, node.context(), node.config)
+    memo = node.values.get(SESSION, {}).get("memo")
+    compaction, _ = yield from compactor.after_turn(node.run, node.context(), node.config, memo and memo.get("turn", 0))
     if compaction is None:
         return None
-    return MemoRecord(summary=compaction.summary, through_id=node.run.history[compaction.replaces_to_index].id)
+    last = node.run.history[compaction.replaces_to_index]
+    return MemoRecord(summary=compaction.summary, through_id=last.id, turn=node.run_state.turn["index"] or 0)
 
 
 def _validated_changes(node: NodeContext, data: Any) -> dict[str, Any]:
@@ -145,16 +163,3 @@ def _restated_output(node: NodeContext) -> Values:
     state = node.run_state.state
     name = next((name for name in node.supervisor.output_keys if state.get(name) is not None), None)
     return {"messages": []} if name is None or "messages" in node.values else {name: encode(state[name])}
-
-
-def _reply_message(node: NodeContext) -> Values:
-    turn, reply = node.run_state.turn, node.run_state.reply()
-    if not (turn["thread"] and turn["thread"]["answers"] and reply):
-        return {}
-    outcomes = (outcome for each in reversed(node.record["iterations"]) for outcome in each["outcomes"].values())
-    streamed = next((each["message_id"] for each in outcomes if decode(each["output"]) == reply), None)
-    # With the streamed message's id, `stream_mode="messages"` does not send the reply a second time.
-    # A cached answer comes back with the id it had before, and would replace that earlier message.
-    taken = {each.id for each in node.values["messages"]}
-    message = AIMessage(scrub(reply), id=streamed if streamed and streamed not in taken else str(uuid4()))
-    return {"messages": [message], TURN: {**turn, "thread": {**turn["thread"], "last_id": message.id}}}

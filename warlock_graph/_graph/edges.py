@@ -1,18 +1,20 @@
 """Conditional edges. Each only reads the decision that its node recorded, and declares its possible targets."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableConfig
+from langgraph.types import Send
 
 from warlock_graph._config.config import CLASSIFIER, FINISH, ROUTER, SupervisorConfig
 from warlock_graph._config.targets import names_in, targets_of
-from warlock_graph._state.records import RUN, Values
+from warlock_graph._state.records import DISPATCH, RUN, Values, dispatched, intent_of
 from warlock_graph.declarations import Classifier
 
 Exits = dict[str, list[str]]
 """The nodes that an edge can lead to, each with the reasons why."""
+_Way = tuple[str, Iterable[str]]
 
 
 @dataclass(frozen=True)
@@ -26,80 +28,100 @@ class _Label:
         return self.text
 
 
-class Edge(Runnable[Values, list[Hashable]]):
-    def __init__(self, name: str, exits: Exits) -> None:
-        self.name = name
+class Edge(Runnable[Values, list[Hashable | Send]]):
+    def __init__(self, name: str, exits: Exits, nodes: Collection[str]) -> None:
+        self.name, self._nodes = name, nodes
         self._labels = {target: _Label(" or ".join(reasons), target) for target, reasons in exits.items()}
 
     @property
     def path_map(self) -> dict[Hashable, str]:
         return {label: target for target, label in self._labels.items()}
 
-    def invoke(self, input: Values, config: RunnableConfig | None = None, **kwargs: Any) -> list[Hashable]:
+    def invoke(self, input: Values, config: RunnableConfig | None = None, **kwargs: Any) -> list[Hashable | Send]:
         record = input.get(RUN)
         if record is None or record["ended"] is not None:  # `update_state` runs edges too, between runs.
             return []
-        targets = [record["ask"]] if record["ask"] else record["decision"]["next"] or [FINISH]
-        return [self._labels[target] for target in targets if target in self._labels]
+        keys = [record["ask"]] if record["ask"] else dispatched(record["decision"]) or [FINISH]
+        # A task travels by `Send`, and so does a handoff that nobody declared, which has no edge.
+        known = (key for key in keys if intent_of(key) in self._nodes)
+        return [self._labels.get(key) or Send(intent_of(key), {DISPATCH: key}) for key in known]
 
-    async def ainvoke(self, input: Values, config: RunnableConfig | None = None, **kwargs: Any) -> list[Hashable]:
+    async def ainvoke(
+        self, input: Values, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> list[Hashable | Send]:
         return self.invoke(input)
 
 
 def after_intake(supervisor: SupervisorConfig) -> Exits:
-    if supervisor.classifiers:
-        return {CLASSIFIER: ["classify"]}
-    return (
-        _exits(("initial", names_in(supervisor.initial)))
-        if supervisor.initial
-        else _exits(*_route_or_router(supervisor))
-    )
+    """Or, with `before` hooks, after the last of them."""
+    if supervisor.initial:
+        ways: list[_Way] = [("initial", names_in(supervisor.initial))]
+    else:
+        ways = _afresh(supervisor)
+    active = [("active", supervisor.sticky)] if supervisor.session else []
+    return _exits(*ways, *active, *_budget(supervisor))
+
+
+def after_before_hook(following: Exits) -> Exits:
+    return _exits(*((why, [target]) for target, reasons in following.items() for why in reasons), ("blocked", [FINISH]))
 
 
 def after_classifier(supervisor: SupervisorConfig) -> Exits:
     always_picks = any(isinstance(rung, Classifier) and not rung.min_confidence for rung in supervisor.classifiers)
     onwards = [] if always_picks or supervisor.fallback else _route_or_router(supervisor)
-    return _exits(("classified", supervisor.intents), *_fallback(supervisor), *onwards)
+    refined = [("refined", [*supervisor.intents, supervisor.ending[0]])] if supervisor.refine else []
+    return _exits(("classified", supervisor.intents), *refined, *_fallback(supervisor), *onwards, *_budget(supervisor))
 
 
 def after_router(supervisor: SupervisorConfig) -> Exits:
     may_end = ROUTER in after_evaluate(supervisor)  # END is not on offer before the first dispatch.
-    return _exits(("chosen", supervisor.intents), *_fallback(supervisor), ("END", [FINISH] if may_end else []))
+    ending = supervisor.ending[:1] if may_end else []
+    return _exits(("chosen", supervisor.intents), *_fallback(supervisor), ("END", ending), *_budget(supervisor))
 
 
-def after_evaluate(supervisor: SupervisorConfig) -> Exits:
-    if not supervisor.iterates:
-        return {FINISH: ["done"]}
-    ways: list[tuple[str, Iterable[str]]] = []
-    if supervisor.evaluate is not None:
-        ways += [("satisfied", [FINISH]), ("reassign", supervisor.intents)]
-    declared = [intent.declared.next for intent in supervisor.intents.values()]
-    for each in declared:
-        if each is not None:
-            ways.append(
-                (
-                    "next",
-                    [*supervisor.intents, FINISH]
-                    if callable(each)
-                    else names_in(targets_of(supervisor, each)) or [FINISH],
-                )
-            )
-    if any(each is None or callable(each) for each in declared):
-        ways += _route_or_router(supervisor) or [("done", [FINISH])]
-    return _exits(*ways)
+def after_evaluate(supervisor: SupervisorConfig, handoffs: Iterable[str] = (), hands_back: bool = False) -> Exits:
+    end = supervisor.ending[:1]
+    ways: list[_Way] = [] if supervisor.iterates else [("done", end)]
+    if supervisor.iterates and supervisor.evaluate is not None:
+        ways += [("satisfied", end), ("reassign", supervisor.intents)]
+    for intent in (each.declared for each in supervisor.intents.values() if supervisor.iterates):
+        if callable(intent.next):
+            ways.append(("next", [*supervisor.intents, *end]))
+        elif intent.next is not None:
+            ways.append(("next", names_in(targets_of(supervisor, intent.next)) or end))
+    for intent in (each.declared for each in supervisor.intents.values() if supervisor.iterates):
+        if intent.next is None or callable(intent.next):
+            ways += [("done", end)] if intent.sticky else []
+            ways += [] if intent.sticky and not supervisor.evaluate else _route_or_router(supervisor) or [("done", end)]
+    if hands_back:
+        ways += [("handed back", targets) for _, targets in _afresh(supervisor)]
+    then = [("done", end)] if _budget(supervisor) else []
+    return _exits(*ways, ("handoff", handoffs), *_budget(supervisor), *then)
 
 
-def _route_or_router(supervisor: SupervisorConfig) -> list[tuple[str, Iterable[str]]]:
+def after_merge(supervisor: SupervisorConfig) -> Exits:
+    return _exits(("merged", supervisor.ending[1:2]), *_budget(supervisor))
+
+
+def _afresh(supervisor: SupervisorConfig) -> list[_Way]:
+    return [("classify", [CLASSIFIER])] if supervisor.classifiers else _route_or_router(supervisor)
+
+
+def _route_or_router(supervisor: SupervisorConfig) -> list[_Way]:
     if supervisor.route is not None:
-        return [("route", supervisor.intents), ("END", [FINISH])]
+        return [("route", supervisor.intents), ("END", supervisor.ending[:1])]
     return [("undecided", [ROUTER])] if supervisor.router else []
 
 
-def _fallback(supervisor: SupervisorConfig) -> list[tuple[str, Iterable[str]]]:
+def _budget(supervisor: SupervisorConfig) -> list[_Way]:
+    return [("budget", [supervisor.budget.then])] if supervisor.budget and supervisor.budget.then else []
+
+
+def _fallback(supervisor: SupervisorConfig) -> list[_Way]:
     return [("fallback", [supervisor.fallback])] if supervisor.fallback else []
 
 
-def _exits(*ways: tuple[str, Iterable[str]]) -> Exits:
+def _exits(*ways: _Way) -> Exits:
     exits: Exits = {}
     for reason, targets in ways:
         for target in targets:

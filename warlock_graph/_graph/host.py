@@ -35,6 +35,10 @@ class Host(Protocol):
         """In `intake`: put the input on the run, and say where it stands among the thread's messages."""
         return None
 
+    def pass_on(self, node: NodeContext, writes: Values) -> Any:
+        """While `before` hooks are still to run, or once they have: what the turn's record may say the input is."""
+        return node.run.input if node.run.screened else node.supervisor.redacted(node.run.input)
+
     def deliver(self, node: NodeContext, data: Any, writes: Values) -> Steps[None]:
         """In `finish`: add what the caller is to get to the node's writes."""
         yield from ()

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableConfig
@@ -10,24 +11,34 @@ from langgraph.constants import TAG_NOSTREAM
 from langgraph.errors import GraphInterrupt
 
 from warlock_graph._graph.host import Host
-from warlock_graph._langgraph import NodeWithSubgraphs
+from warlock_graph._langgraph import NodeWithSubgraphs, read_channels
 from warlock_graph._runtime.drivers import Steps, adrive, drive
 from warlock_graph._runtime.invocation import as_warlock_error
 from warlock_graph._runtime.node_context import NodeContext
 from warlock_graph._runtime.run_state import RunState
-from warlock_graph._state.records import TURN, Values, check_format
+from warlock_graph._state.records import DISPATCH, TURN, Values, check_format
+from warlock_graph.context import Context
 from warlock_graph.errors import WarlockError
 
 Work = Callable[[NodeContext], Steps[Values]]
 """What a node does. It gives the channels to write."""
 
 
+@dataclass(frozen=True)
+class Shared:
+    """What the nodes of one graph have in common."""
+
+    host: Host
+    channels: list[str]
+    inline: Callable[[NodeContext, Context, str, Any], Steps[Any]]
+
+
 class Node(NodeWithSubgraphs):
     def __init__(
-        self, host: Host, name: str, work: Work, streams: bool = False, subgraphs: Sequence[Runnable[Any, Any]] = ()
+        self, shared: Shared, name: str, work: Work, streams: bool = False, subgraphs: Sequence[Runnable[Any, Any]] = ()
     ) -> None:
         super().__init__(self.invoke, afunc=self.ainvoke, name=name)
-        self._host, self._work, self._streams, self.subgraphs = host, work, streams, list(subgraphs)
+        self._shared, self._work, self._streams, self.subgraphs = shared, work, streams, list(subgraphs)
 
     def invoke(self, input: Values, config: RunnableConfig | None = None, **kwargs: Any) -> Values:
         return drive(self._run(input, config or ensure_config(), None))
@@ -40,15 +51,17 @@ class Node(NodeWithSubgraphs):
 
     def _run(self, values: Values, config: RunnableConfig, loop: asyncio.AbstractEventLoop | None) -> Steps[Values]:
         if not self._streams:
-            config = {**config, "tags": [*config.get("tags", ()), TAG_NOSTREAM]}
+            config = unstreamed(config)
         var_child_runnable_config.set(config)  # So that models called by users' functions get the tag too.
+        if DISPATCH in values:
+            values = read_channels(config, self._shared.channels) | values
         if TURN in values:
             check_format(values[TURN]["format"])
-        run, failure = self._host.enter(values, config, loop), None
+        run, failure = self._shared.host.enter(values, config, loop), None
         run.deadline.check()
         run_state = RunState.of(run.supervisor, values) if TURN in values else RunState.unstarted(run.supervisor)
         try:
-            return (yield from self._work(NodeContext(run, run_state, values, config)))
+            return (yield from self._work(NodeContext(run, run_state, values, config, self._shared.inline)))
         except GraphInterrupt as paused:
             run.askers.update({each.id: str(self.name) for each in paused.args[0]})
             raise
@@ -56,4 +69,8 @@ class Node(NodeWithSubgraphs):
             failure = as_warlock_error(error)
             raise failure from error.__cause__
         finally:
-            yield from self._host.leave(run, failure)
+            yield from self._shared.host.leave(run, failure)
+
+
+def unstreamed(config: RunnableConfig) -> RunnableConfig:
+    return {**config, "tags": [*config.get("tags", ()), TAG_NOSTREAM]}

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 from langchain_core.messages import AnyMessage
+from langgraph.channels import UntrackedValue
 from langgraph.graph.message import add_messages
 from pydantic import Field
 from typing_extensions import TypedDict
 
 from warlock_graph._config.config import SupervisorConfig
 from warlock_graph._graph.channels import CausesChannel, KeyChannel, MessagesChannel, OutcomesChannel
-from warlock_graph._state.records import CAUSES, OUTCOMES, RUN, SESSION, TURN
+from warlock_graph._state.records import CAUSES, OUTCOMES, REPLY, RUN, SESSION, TURN
 from warlock_graph.errors import require
 
 
@@ -42,6 +43,7 @@ def schemas_for(supervisor: SupervisorConfig, report_key: str | None) -> Schemas
     private = {key.channel: _channel(key.annotation) for key in keys.values() if key.is_input}
     private |= {TURN: Any, RUN: Any, SESSION: Any}
     private |= {OUTCOMES: Annotated[Any, OutcomesChannel(dict)], CAUSES: Annotated[Any, CausesChannel(dict)]}
+    private[REPLY] = Annotated[Any, UntrackedValue(object)]
     return Schemas(
         input=_typed_dict("Input", {**inputs, **messages}),
         output=_typed_dict("Output", {**outputs, **messages}),

@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import os
 import threading
-from collections.abc import Awaitable, Callable, Generator
+from collections.abc import Awaitable, Callable, Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextvars import ContextVar, copy_context
 from functools import cache, partial
@@ -32,6 +32,7 @@ class Abandoned(BaseException):
 abandoned: ContextVar[tuple[Future[None], ...]] = ContextVar("warlock_abandoned", default=())
 """One signal per enclosing time limit, completed when that limit gives up on the work."""
 
+_kept: set[asyncio.Future[Any]] = set()
 _under_background_loop = ContextVar("warlock_under_background_loop", default=False)
 
 
@@ -119,6 +120,37 @@ def _call_blocking(function: Callable[..., Any], *args: Any) -> Any:
 async def _call_awaiting(function: Callable[..., Any], *args: Any) -> Any:
     result = function(*args) if inspect.iscoroutinefunction(function) else await off_loop(partial(function, *args))
     return await result if inspect.isawaitable(result) else result
+
+
+def together(branches: Sequence[Steps[T]]) -> Steps[list[T]]:
+    """Run steps side by side. All of them end before the first failure, in their order, is raised."""
+
+    def in_threads() -> list[Any]:
+        return [each.exception() or each.result() for each in [in_thread(drive, steps) for steps in branches]]
+
+    async def in_tasks() -> list[Any]:
+        return await asyncio.gather(*map(adrive, branches), return_exceptions=True)
+
+    results = [(yield from branches[0])] if len(branches) == 1 else (yield Effect(in_threads, in_tasks))
+    for failure in (each for each in results if isinstance(each, BaseException)):
+        raise failure
+    return results
+
+
+def in_background(steps: Steps[None], head_start: float) -> Steps[None]:
+    """Start steps that nobody will wait for, beyond `head_start` seconds."""
+
+    async def in_task() -> None:
+        await asyncio.wait([kept(asyncio.ensure_future(adrive(steps)))], timeout=head_start)
+
+    yield Effect(lambda: wait([in_thread(drive, steps)], head_start), in_task)
+
+
+def kept(task: asyncio.Future[T]) -> asyncio.Future[T]:
+    """Hold on to a task until it is done: the event loop holds its tasks only weakly."""
+    _kept.add(task)
+    task.add_done_callback(_kept.discard)
+    return task
 
 
 def in_thread(function: Callable[..., T], *args: Any) -> Future[T]:

@@ -5,18 +5,19 @@ import queue
 import threading
 from collections.abc import AsyncGenerator, Callable, Generator
 from contextvars import copy_context
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import ensure_config, var_child_runnable_config
 
 from warlock_graph._langgraph import without_position
+from warlock_graph._runtime import tracing
 from warlock_graph._runtime.deadline import Deadline
-from warlock_graph._runtime.drivers import Steps, abandoned, adrive, drive, in_thread
+from warlock_graph._runtime.drivers import Steps, abandoned, adrive, drive, in_thread, kept
 from warlock_graph._runtime.emitter import Emitter
-from warlock_graph._runtime.invocation import emit_result
-from warlock_graph._runtime.limits import check_size, checked_patch
+from warlock_graph._runtime.invocation import emit_result, error_reply
+from warlock_graph._runtime.limits import checked_input, checked_patch
 from warlock_graph._runtime.run_context import RunContext
 from warlock_graph._state.messages import to_messages
 from warlock_graph.errors import invalid
@@ -24,8 +25,6 @@ from warlock_graph.events import Event, Handlers, handler_problem
 from warlock_graph.results import Result
 
 R = TypeVar("R", bound=Result | None)
-
-_winding_down: set[asyncio.Future[Any]] = set()  # The event loop holds its tasks only weakly.
 
 
 @dataclass
@@ -74,9 +73,7 @@ class Execution(Generic[R]):
         """A cancelled caller asks the body to stop rather than cancel it, so that its rollback is never cut short."""
         if not task.done():
             self.run.deadline.stop()
-            _winding_down.add(task)
-            task.add_done_callback(_winding_down.discard)
-            await asyncio.wait([task])
+            await asyncio.wait([kept(task)])
 
     def _steps(
         self, *, stoppable: bool = True, loop: asyncio.AbstractEventLoop | None = None, sink: Handlers | None = None
@@ -88,10 +85,12 @@ class Execution(Generic[R]):
         def steps() -> Steps[R]:
             abandoned.set(())  # Even inside abandoned work, a call must get to release what it takes.
             if (result := (yield from self.body(run, lambda: self._accept(in_threads=loop is None)))) is not None:
+                if result.error is not None and (text := (yield from error_reply(run, result.error))) is not None:
+                    result = replace(result, reply=text)
                 yield from emit_result(run, result)
             return result
 
-        return steps()
+        return tracing.call(run, steps())
 
     def _accept(self, *, in_threads: bool) -> None:
         if self.timeout is not None and not _is_seconds(self.timeout):
@@ -110,9 +109,14 @@ def accept(run: RunContext) -> RunnableConfig:
     """Check what the caller passed, or raise INVALID_INPUT. Its config loses its place in any other graph."""
     if not isinstance(run.config, dict | None):
         raise invalid("`config` must be a RunnableConfig, such as {'tags': ['a']}.")
-    check_size(run.input, "input")
+    run.input, run.attachments = checked_input(run.input)
+    if run.supervisor.screens_input:
+        _ = run.input_key
     run.history, run.patch = to_messages(run.history), checked_patch(run.supervisor.state_schema, run.patch)
+    is_limited = any("recursion_limit" in (each or {}) for each in (run.config, var_child_runnable_config.get()))
     run.config = config = ensure_config(run.config)
+    if not is_limited:  # LangChain fills in a limit of its own, which would bound every agent.
+        del config["recursion_limit"]
     run.inside_graph = "langgraph_node" in config["metadata"]
     config["configurable"], config["metadata"] = map(without_position, (config["configurable"], config["metadata"]))
     var_child_runnable_config.set(None)

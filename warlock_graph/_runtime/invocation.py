@@ -10,21 +10,24 @@ from langgraph.types import GraphOutput
 from warlock_graph._langgraph import RUN_CONTEXT
 from warlock_graph._runtime.deadline import Expired
 from warlock_graph._runtime.drivers import Steps, either
-from warlock_graph._runtime.node_context import CallbackFailed
+from warlock_graph._runtime.node_context import CallbackFailed, NodeContext
 from warlock_graph._runtime.run_context import RunContext
 from warlock_graph._runtime.run_state import RunState
-from warlock_graph._state.encoding import encode, plain
-from warlock_graph._state.records import RUN, TURN, Values, error_of, failure_of
+from warlock_graph._state.encoding import as_text, encode, plain
+from warlock_graph._state.records import REPLY, RUN, TURN, Values, error_of, failure_of
 from warlock_graph.errors import CANCELLED, WarlockError, caused_by
-from warlock_graph.events import COMPLETED
+from warlock_graph.events import COMPLETED, logger
 from warlock_graph.results import Result
+
+SUPERVISOR_NAME = "warlock_supervisor"
+"""In the metadata of a run and of all below it, for traces."""
 
 _STEPS_PER_ITERATION = 3  # Router, intents, evaluate.
 _LANGGRAPH_RECURSION_LIMIT = 10_007  # Nested graphs inherit the limit, so it is never set below the default.
 
 
 def graph_input(run: RunContext) -> Values:
-    return {"input": encode(plain(run.input))}
+    return {"input": encode(plain(run.supervisor.redacted(run.input)))}  # For traces: `intake` reads `run.input`.
 
 
 def invoke(
@@ -32,13 +35,17 @@ def invoke(
 ) -> Steps[GraphOutput[Values]]:
     supervisor, config = run.supervisor, run.config or {}
     thread = {} if thread_id is None else {"thread_id": thread_id}
-    limit = max(_LANGGRAPH_RECURSION_LIMIT, _STEPS_PER_ITERATION * (supervisor.max_iterations + 3))
+    ids = {"session_id": run.session_id, "turn_id": run.turn_id} if run.session_id else {}
+    limit = max(
+        _LANGGRAPH_RECURSION_LIMIT, _STEPS_PER_ITERATION * (supervisor.max_iterations + len(supervisor.middleware) + 3)
+    )
     config = {
         **config,
         "configurable": {**config.get("configurable", {}), **thread, RUN_CONTEXT: run},
+        "metadata": {**ids, **config.get("metadata", {}), SUPERVISOR_NAME: supervisor.name},
         "recursion_limit": max(limit, config.get("recursion_limit", 0)),
     }
-    options = {"output_keys": [TURN], "version": "v2", **options}  # The rest is read from `run.run_state`.
+    options = {"output_keys": REPLY, "version": "v2", **options}  # For traces. We read `run.run_state`.
     output: GraphOutput[Values] = yield from either(
         graph.invoke, graph.ainvoke, given, config, context=run.context, **options
     )
@@ -72,7 +79,26 @@ def as_warlock_error(error: Exception) -> WarlockError:
 def result_of(run: RunContext, error: Exception | None = None, status: str | None = None) -> Result:
     run_state = run.run_state or RunState.unstarted(run.supervisor)
     result = run_state.result(None if error is None else as_warlock_error(error), run.meter.counts, status)
-    return result if run.run_state else replace(result, input=run.input)
+    return result if run.run_state else replace(result, input=_shown_input(run))
+
+
+def _shown_input(run: RunContext) -> Any:
+    try:
+        return run.supervisor.redacted(run.input)
+    except RecursionError:  # It was refused as circular.
+        return None
+
+
+def error_reply(run: RunContext, error: WarlockError) -> Steps[str | None]:
+    """What the first `on_error` hook that has something to say, from the innermost, would show the user."""
+    node = NodeContext(run, run.run_state or RunState.unstarted(run.supervisor), {}, {})
+    for middleware in reversed(run.supervisor.middleware):
+        try:
+            if (text := (yield from node.hook(middleware, "on_error", error))) is not None:
+                return as_text(text)
+        except WarlockError as failure:  # The run's own error says more.
+            logger.warning("%s.on_error raised %s.", type(middleware).__name__, type(failure.__cause__).__name__)
+    return None
 
 
 def emit_result(run: RunContext, result: Result) -> Steps[None]:

@@ -4,23 +4,30 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from langchain_core.messages import HumanMessage
+
 from warlock_graph._arguments import MAX_ID_LENGTH, is_id
 from warlock_graph._state.keys import StateSchema
+from warlock_graph._state.messages import attachments_of, text_of
 from warlock_graph.errors import invalid
 
 MAX_BYTES = 1_000_000
+MAX_MESSAGE_BYTES = 20_000_000
 MAX_DEPTH = 100
 
+_BLOCKS = ("text", "image", "image_url", "audio", "input_audio", "video", "file", "document", "text-plain")
+_CONTENTS = {"image_url", "base64", "data", "url", "source", "file", "file_id", "input_audio", "text"}
 
-def check_size(value: Any, what: str, *, only_json: bool = True) -> None:
+
+def check_size(value: Any, what: str, *, only_json: bool = True, limit: int = MAX_BYTES) -> None:
     """Refuse a value past the size or depth limit, or, with `only_json`, one that holds other types."""
     size = 0
     open_containers: list[Iterator[Any]] = [iter([value])]
     while open_containers:
         for part in open_containers[-1]:
             size += _own_size(part) + (len(open_containers) > 1)  # A part of a container costs a separator.
-            if size > MAX_BYTES:
-                raise invalid(f"The {what} is over 1 MB. Send less, or pass a reference to it.")
+            if size > limit:
+                raise invalid(f"The {what} is over {limit // MAX_BYTES} MB. Send less, or pass a reference to it.")
             if isinstance(part, Mapping | list | tuple):
                 if len(open_containers) > MAX_DEPTH:
                     raise invalid(f"The {what} is over {MAX_DEPTH} levels deep, or circular. Flatten it.")
@@ -37,7 +44,7 @@ def _parts(container: Mapping[Any, Any] | list[Any] | tuple[Any, ...]) -> Iterat
 
 
 def _own_size(value: Any) -> int:
-    if isinstance(value, str) and len(value) <= MAX_BYTES and not value.isascii():
+    if isinstance(value, str) and len(value) <= MAX_MESSAGE_BYTES and not value.isascii():
         return len(value.encode("utf-8", "surrogatepass"))
     if isinstance(value, str | bytes):
         return len(value)
@@ -50,6 +57,23 @@ def check_id(value: str, what: str) -> str:
     if not is_id(value):
         raise invalid(f"`{what}` must be text of 1 to {MAX_ID_LENGTH} printable characters.")
     return value
+
+
+def checked_input(given: Any) -> tuple[Any, list[Any]]:
+    """An input and its attachments. A message, or a list of content blocks with a file among them, has both."""
+    if not (isinstance(given, HumanMessage) or _has_attachment(given)):
+        check_size(given, "input")
+        return given, []
+    check_size(given.content if isinstance(given, HumanMessage) else given, "message", limit=MAX_MESSAGE_BYTES)
+    message = given if isinstance(given, HumanMessage) else HumanMessage(given)
+    check_size(text := text_of(message), "message's text")
+    return text, attachments_of(message)
+
+
+def _has_attachment(given: Any) -> bool:
+    if not isinstance(given, list) or not all(isinstance(each, dict) and each.get("type") in _BLOCKS for each in given):
+        return False
+    return any(each["type"] != "text" and each.keys() & _CONTENTS for each in given)
 
 
 def checked_patch(state_schema: StateSchema, patch: Any) -> dict[str, Any]:

@@ -19,9 +19,10 @@ CHARACTERS = 2000
 _PAGE = 500
 
 
-def recall(node: NodeContext) -> Steps[list[str]]:
-    """The most relevant memories or, where the store has no index, the latest."""
-    assert node.supervisor.memory is not None
+def recall(node: NodeContext) -> Steps[None]:
+    """Put the most relevant memories in the run's record or, where the store has no index, the latest."""
+    if node.supervisor.memory is None:
+        return
     store, namespace, k = _store(node), (yield from _namespace(node)), node.supervisor.memory.k
     query = _storable(decode(node.run_state.turn["input"])) or None
     found: list[SearchItem] = yield from blame("The memory's store", _search(store, namespace, query, k + 1))
@@ -29,7 +30,7 @@ def recall(node: NodeContext) -> Steps[list[str]]:
         if len(found) > k and found[0].value["at"] < found[-1].value["at"]:  # This store lists the oldest first.
             found = yield from blame("The memory's store", _search(store, namespace, None, sys.maxsize))
         found.sort(key=lambda each: -each.value["at"])
-    return [each.value["text"] for each in found[:k]]
+    node.update(memories=[each.value["text"] for each in found[:k]])
 
 
 def remember(node: NodeContext) -> Steps[None]:

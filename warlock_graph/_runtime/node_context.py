@@ -1,9 +1,9 @@
 """What a node works with: the caller's side of the run, and the run so far."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Generator, Mapping
 from contextvars import copy_context
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -13,10 +13,11 @@ from warlock_graph._config.config import SupervisorConfig
 from warlock_graph._runtime.drivers import Steps, adrive, call, drive
 from warlock_graph._runtime.run_context import RunContext
 from warlock_graph._runtime.run_state import RunState
-from warlock_graph._state.encoding import decode, encode
+from warlock_graph._state.encoding import decode, encode, plain
 from warlock_graph._state.records import RUN, RunRecord, Values
 from warlock_graph.context import Context, Dispatch
-from warlock_graph.errors import SUPERVISOR_FAILED, WarlockError, explain
+from warlock_graph.declarations import Middleware
+from warlock_graph.errors import SUPERVISOR_FAILED, WarlockError, code_of, explain
 from warlock_graph.usage import joined
 
 
@@ -38,6 +39,7 @@ class NodeContext:
     config: RunnableConfig
     inline: "Callable[[NodeContext, Context, str, Any], Steps[Any]]" = _no_intents
     """Does the work of `ctx.run`."""
+    inline_calls: list[Any] = field(default_factory=list)
 
     @property
     def supervisor(self) -> SupervisorConfig:
@@ -92,6 +94,21 @@ class NodeContext:
     async def arun_inline(self, caller: Context, name: str, input: Any) -> Any:
         return await asyncio.create_task(adrive(self.inline(self, caller, name, input)))
 
+    def seeing(self, input: Any) -> "NodeContext":
+        """A view for hooks, which see an input that the record does not hold yet."""
+        turn: Any = {**self.run_state.turn, "input": encode(plain(input))}
+        return replace(self, run_state=replace(self.run_state, turn=turn))
+
+    def hook(self, middleware: Middleware, name: str, *args: Any) -> Steps[Any]:
+        """Call one of a middleware's hooks. A built-in one gives steps, so as to be written once for sync and async."""
+
+        def steps() -> Steps[Any]:
+            given = yield from call(getattr(middleware, name), self.context(), *args)
+            return (yield from given) if isinstance(given, Generator) else given
+
+        with self.run.charging("middleware"):
+            return (yield from blame(f"`{type(middleware).__name__}.{name}`", steps()))
+
     def named(self, role: str, config: RunnableConfig | None = None) -> RunnableConfig:
         """A config for a run that traces show as `supervisor.role`."""
         # Not the role alone: LangGraph takes a run with a node's name for that node, and streams what it returns.
@@ -111,4 +128,4 @@ def blame(what: str, steps: Steps[Any]) -> Steps[Any]:
     except (GraphBubbleUp, CallbackFailed):
         raise
     except Exception as error:
-        raise CallbackFailed(f"{what} raised {explain(error)}", SUPERVISOR_FAILED) from error
+        raise CallbackFailed(f"{what} raised {explain(error)}", code_of(error, SUPERVISOR_FAILED)) from error

@@ -11,6 +11,7 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 
 from warlock_graph._config.config import SupervisorConfig
+from warlock_graph._runtime import tracing
 from warlock_graph._runtime.deadline import Deadline
 from warlock_graph._runtime.emitter import Emitter
 from warlock_graph._runtime.meter import Meter
@@ -62,8 +63,9 @@ class RunContext:
         return self.histories.get(intent or "", self.history)
 
     def emit(self, kind: str, **data: Any) -> None:
+        tracing.event(self, kind, data)
         self.events.emit(kind, **{"run_id": self.run_id, "session_id": self.session_id, **data})
 
     def charging(self, role: str) -> AbstractContextManager[None]:
         """Count the model calls made inside this block against `role`, and hold them to the budget."""
-        return self.meter.charging(role, self.supervisor.budget, self.supervisor.prices)
+        return tracing.work(self, role, self.meter.charging(role, self.supervisor.budget, self.supervisor.prices))

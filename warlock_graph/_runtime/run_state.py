@@ -2,14 +2,15 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, cast
 
 from warlock_graph import errors
 from warlock_graph._config.config import SupervisorConfig
 from warlock_graph._state import records
-from warlock_graph._state.encoding import decode, plain
+from warlock_graph._state.encoding import decode, encode
+from warlock_graph._state.keys import load_model
 from warlock_graph._state.records import CAUSES, RUN, TURN, OutcomeRecord, RunRecord, TurnRecord, Values
 from warlock_graph.results import (
     Classification,
@@ -61,15 +62,18 @@ class RunState:
         return stored and Classification(**decode(stored))
 
     def results(self, iteration: int) -> dict[str, IntentResult]:
-        return {
-            name: IntentResult(
+        results: dict[str, IntentResult] = {}
+        tasks: dict[str, list[IntentResult]] = {}
+        for key, outcome in self.record["iterations"][iteration]["outcomes"].items():
+            results[name := records.intent_of(key)] = IntentResult(
                 output=decode(outcome["output"]),
-                error=outcome["error"] and records.error_of(outcome["error"], self.causes.get((iteration, name))),
+                error=outcome["error"] and records.error_of(outcome["error"], self.causes.get((iteration, key))),
                 artifacts=decode(outcome["artifacts"]),
                 seconds=outcome["seconds"],
             )
-            for name, outcome in self.record["iterations"][iteration]["outcomes"].items()
-        }
+            if key != name:
+                tasks.setdefault(name, []).append(results[name])
+        return results | {name: _of_tasks(each) for name, each in tasks.items()}
 
     def snapshots(self) -> list[Snapshot]:
         snapshots = []
@@ -88,6 +92,8 @@ class RunState:
         return snapshots
 
     def reply(self) -> str | None:
+        if "reply" in self.record:
+            return cast(str | None, decode(self.record["reply"]))
         stated = self.state.get(self.supervisor.reply_key)
         stated = stated if isinstance(stated, str) else None
         latest = self.record["iterations"][-1]["outcomes"] if self.record["iterations"] else {}
@@ -96,7 +102,7 @@ class RunState:
     def author(self) -> str | None:
         """The intent that wrote the reply, if one alone did."""
         reply, latest_first = self.reply(), reversed(self.answers())
-        return next((each.intent for each in latest_first if each == reply), None)
+        return next((each.intent for each in latest_first if each == reply), self.record.get("author"))
 
     def answers(self) -> list[IntentAnswer]:
         """The texts that could be the reply, from every iteration. An intent that handed off has not answered."""
@@ -112,16 +118,17 @@ class RunState:
         output = self.supervisor.output
         if output is None:
             return self.supervisor.state_schema.view(self.state)
+        fields = output.model_fields.items()
         given = {
-            name: plain(self.state.get(name))
-            for name, declared in output.model_fields.items()
-            if self.state.get(name) is not None or declared.is_required()
+            name: self.state.get(name)
+            for name, each in fields
+            if self.state.get(name) is not None or each.is_required()
         }
-        data = output.model_validate(given, strict=False, by_name=True, by_alias=False)
+        data = load_model(output, given)
         return {name: getattr(data, name) for name in given} if self.supervisor.output_is_dict else data
 
     def report(self, status: str) -> Report:
-        ending = self.record["decision"] if status in ("completed", "awaiting-input") else None
+        ending = self.record["decision"] if status in ("completed", "awaiting-input", "blocked") else None
         return Report(
             status=status,
             terminated_by=ending["source"] if ending else None,
@@ -139,7 +146,11 @@ class RunState:
     def result(
         self, error: errors.WarlockError | None = None, usage: Counts | None = None, status: str | None = None
     ) -> Result:
-        status = status or (_STATUS_BY_CODE.get(error.code, "failed") if error else self.clean_status)
+        status = status or self._status(error)
+        if error is not None:
+            error._is_outcome = True
+        if self.supervisor.screens_replies and self.record["ended"] is None:
+            self = self.screened()
         return Result(
             input=decode(self.turn["input"]),
             data=self._data_if_readable() if status == self.clean_status else None,
@@ -148,13 +159,72 @@ class RunState:
             error=error,
             usage=usage_of(self.record["usage"] if usage is None else usage, self.supervisor.prices),
             report=self.report(status),
+            active=self.record.get("active", self.turn.get("active")),
         )
+
+    def screened(self) -> "RunState":
+        """Without the texts that could have been the reply, and that no `after` hook has passed."""
+        passed = self.reply() if self.record.get("screened") or self.record.get("blocked") else None
+        iterations = [
+            {
+                **each,
+                "outcomes": {
+                    key: withheld(self.supervisor, key, outcome, passed) for key, outcome in each["outcomes"].items()
+                },
+            }
+            for each in self.record["iterations"]
+        ]
+        state, key = self.state, self.supervisor.reply_key
+        if passed is None and isinstance(state.get(key), str) and not self.record.get("blocked"):
+            state = {**state, key: self.supervisor.state_schema.initial()[key]}
+        return replace(
+            self,
+            record=cast(RunRecord, {**self.record, "iterations": iterations, "reply": encode(passed)}),
+            state=state,
+        )
+
+    def _status(self, error: errors.WarlockError | None) -> str:
+        if error is None:
+            return "blocked" if self.record.get("blocked") else self.clean_status
+        status = _STATUS_BY_CODE.get(error.code, "failed")
+        has_run = self.record["iterations"] and error.code == errors.INVALID_INPUT  # A callback can raise any code.
+        return "failed" if has_run and error.__cause__ else status
 
     def _data_if_readable(self) -> Any:
         try:
             return self.data()
         except Exception:  # It validated when the run finished, so this is an old turn under a newer definition.
             return self.supervisor.state_schema.best_view(self.state)
+
+
+def _of_tasks(tasks: list[IntentResult]) -> IntentResult:
+    outputs = [each.output for each in tasks]
+    are_texts = all(isinstance(each, str | None) for each in outputs)
+    return IntentResult(
+        output="\n\n".join(filter(None, outputs)) or None if are_texts else outputs,
+        error=next((each.error for each in tasks if each.error), None),
+        artifacts={name: value for each in tasks for name, value in each.artifacts.items()},
+        seconds=max(each.seconds for each in tasks),
+        tasks=tasks,
+    )
+
+
+def withheld(
+    supervisor: SupervisorConfig, key: str, outcome: OutcomeRecord, passed: str | None = None
+) -> OutcomeRecord:
+    """An outcome without its answer, unless that is the reply that `passed`."""
+    kept = outcome.copy()
+    if "messages" in outcome:  # What an agent says beside a tool call is checked by no hook.
+        kept["messages"] = [_without_text(each) for each in outcome["messages"]]
+    if reply_text(supervisor, key, outcome) in (None, passed):
+        return kept
+    output = outcome["output"]
+    kept["output"] = {**output, supervisor.reply_key: None} if isinstance(decode(output), dict) else None
+    return {**kept, "text": None}
+
+
+def _without_text(message: dict[str, Any]) -> dict[str, Any]:
+    return {**message, "data": {**message["data"], "content": ""}} if message["type"] == "ai" else message
 
 
 def reply_text(supervisor: SupervisorConfig, key: str, outcome: OutcomeRecord) -> str | None:

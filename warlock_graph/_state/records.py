@@ -29,6 +29,8 @@ RUN = "_warlock_run"
 OUTCOMES = "_warlock_branches"
 SESSION = "_warlock_session"
 CAUSES = "_warlock_causes"  # Exception objects, in memory only.
+REPLY = "_warlock_reply"  # For traces, in memory only.
+DISPATCH = "_warlock_dispatch"  # In a `Send`: the key of the outcome that is wanted.
 
 Values = dict[str, Any]
 """A graph's channels by name, as a node reads them."""
@@ -99,8 +101,9 @@ class OutcomeRecord(TypedDict):
     usage: Counts  # The run's total so far.
     version: str | None
     messages: NotRequired[Any]  # With a transcript: its agent's tool calls and their results.
+    updates: NotRequired[Any]  # What its agent's tools and nodes wrote to the state, which `evaluate` folds in.
     handoffs: NotRequired[Any]  # Each an intent, or None to give the work back, and a note.
-    streamed: NotRequired[bool]  # Whether its text was sent as it came.
+    held: NotRequired[bool]  # Whether its text was kept out of the stream, for `merge` or an `after` hook.
 
 
 class IterationRecord(TypedDict):
@@ -122,8 +125,13 @@ class RunRecord(TypedDict):
     usage: Counts
     ended: float | None
     given_back: NotRequired[list[str]]
+    note: NotRequired[Any]  # From whoever gave the work back, until the next decision takes it.
     reply: NotRequired[Any]  # From `merge` or a hook.
-    merged: NotRequired[bool]
+    merged: NotRequired[bool]  # Whether `merge` wrote it.
+    streamed: NotRequired[bool]  # Whether `merge` sent it as it came.
+    message_id: NotRequired[str | None]  # Of the message that it came in.
+    author: NotRequired[str | None]  # Who wrote it, before a hook rewrote it.
+    screened: NotRequired[bool]  # Whether it has passed every `after` hook.
     blocked: NotRequired[bool]
     over_budget: NotRequired[bool]
     active: NotRequired[str | None]  # The active intent, as the turn leaves it.
@@ -134,6 +142,7 @@ class RunRecord(TypedDict):
 class MemoRecord(TypedDict):
     summary: Any
     through_id: str | None
+    turn: NotRequired[int]  # The index of the turn that made it.
 
 
 class SessionRecord(TypedDict):

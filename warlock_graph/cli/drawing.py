@@ -16,13 +16,14 @@ _PLAIN = re.compile(r"[A-Za-z0-9_]+")
 _SPECIAL = re.compile(r"[^\w -]|(?<![^\W_])[_-]|[_-](?![^\W_])|(?<=direction) ")
 
 
-def mermaid(target: BaseSupervisor) -> str:
+def mermaid(definition: BaseSupervisor) -> str:
     """A flowchart. Dotted arrows are decisions, and one that can reach every intent points at their box."""
-    graph, names = target.compile().get_graph(), list(target._config.intents)
+    graph, names = definition.compile().get_graph(), list(definition._config.intents)
     intents = {name: f"intent_{name}" if _PLAIN.fullmatch(name) else f"intent{at}" for at, name in enumerate(names)}
-    ids = {node: intents.get(node) or _ENDS.get(node, node) for node in graph.nodes}
+    own = enumerate(node for node in graph.nodes if node not in intents)
+    ids = intents | {node: _ENDS.get(node, node) if _PLAIN.fullmatch(node) else f"hook{at}" for at, node in own}
     lines = [
-        *(_own_node(node) for node in graph.nodes if node not in intents),
+        *(_own_node(node, ids[node]) for node in graph.nodes if node not in intents),
         f"subgraph {_BOX}",
         *(f'    {intents[name]}["{_escaped(name)}"]' for name in names),
         "end",
@@ -31,9 +32,11 @@ def mermaid(target: BaseSupervisor) -> str:
     return "flowchart TD\n" + "".join(f"    {line}\n" for line in lines)
 
 
-def _own_node(node: str) -> str:
+def _own_node(node: str, id: str) -> str:
     if node in _ENDS:
         return f"{_ENDS[node]}([{_ENDS[node]}])"
+    if id != node:
+        return f'{id}[/"{_escaped(node)}"/]'
     return f"{node}{{{{{node}}}}}" if node in (CLASSIFIER, ROUTER, EVALUATE) else f"{node}({node})"
 
 

@@ -9,15 +9,17 @@ from typing import get_origin
 from langchain_core.runnables import Runnable
 
 from warlock_graph._config.config import ROUTER, Learned, SupervisorConfig, config_of
-from warlock_graph._config.targets import Target, first_collision, keyed, targets_of
+from warlock_graph._config.targets import Target, first_collision, joins_texts, keyed, names_in, targets_of
 from warlock_graph._graph import edges
 from warlock_graph._state.annotations import options
 from warlock_graph._state.output_schemas import return_annotation
 from warlock_graph._state.records import intent_of
-from warlock_graph.declarations import Agent, Classifier
+from warlock_graph.declarations import Agent, Classifier, unwrapped
 
 ALIKE = 0.7
 """The share of telling words from which two descriptions count as nearly the same."""
+
+_NO_REAL_LIMIT = 1000  # `create_agent` gives its graphs a recursion limit of thousands of steps.
 
 _WORD = re.compile(r"[^\W_]+")
 _CAMEL_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])")
@@ -46,6 +48,9 @@ def check(supervisor: SupervisorConfig, *, default_cap: bool) -> list[Finding]:
         *_shared_keys(supervisor),
         *_fixed_fan_outs(supervisor),
         *_lost_results(supervisor),
+        *_replaced_answers(supervisor),
+        *_unbounded_agents(supervisor),
+        *_budget(supervisor),
         *_examples(supervisor),
         *_unreachable_rungs(supervisor),
     ]
@@ -102,6 +107,8 @@ def _shared_keys(supervisor: SupervisorConfig) -> Iterator[Finding]:
     for name, key in supervisor.state_schema.keys.items():
         writers = [intent for intent in supervisor.intents.values() if name in intent.keys]
         if len(writers) > 1 and key.reducer is None:
+            if joins_texts(supervisor, name, [each.name for each in writers]):
+                continue
             certain = all(name in intent.required for intent in writers)
             outcome = "Its answer is then refused and asked again" if certain else "The run fails if two of them set it"
             yield Finding(
@@ -152,6 +159,53 @@ def _lost_results(supervisor: SupervisorConfig) -> Iterator[Finding]:
                 f"Intent {name!r} answers in text that never reaches the state, and no agent after it is shown that.",
                 f"Pass Intent(stream_to={supervisor.reply_key!r}) or another key, or give it an output schema.",
             )
+
+
+def _replaced_answers(supervisor: SupervisorConfig) -> Iterator[Finding]:
+    """A `route` or an `evaluate` reads the state, and is taken to know what it replaces."""
+    repliers = {name: each.declared for name, each in supervisor.intents.items() if supervisor.reply_key in each.keys}
+    if len(repliers) < 2 or supervisor.merge or supervisor.state_schema.keys[supervisor.reply_key].reducer:
+        return
+    is_routed_again = ROUTER in edges.after_evaluate(supervisor) and supervisor.evaluate is None
+    for name, intent in repliers.items() if supervisor.iterates else ():
+        if intent.next is None:
+            following = list(repliers) if is_routed_again and not intent.sticky else []
+        else:
+            following = [] if callable(intent.next) else names_in(targets_of(supervisor, intent.next))
+        if later := [each for each in following if each in repliers and each != name]:
+            yield Finding(
+                "ANSWER_REPLACED",
+                f"{later[0]!r} can run after {name!r}, and its reply then replaces the earlier one.",
+                "Pass merge= to write one reply from all the answers, or give them separate keys.",
+            )
+            return
+
+
+def _unbounded_agents(supervisor: SupervisorConfig) -> Iterator[Finding]:
+    for name, intent in supervisor.intents.items() if supervisor.budget is None else ():
+        unit, limits = intent.declared.unit, ("ModelCallLimitMiddleware", "ToolCallLimitMiddleware")
+        if isinstance(unit, Agent):
+            has_tools, parts = bool(unit.tools), [type(each).__name__ for each in unit.middleware]
+        else:
+            parts = list(getattr(unwrapped(unit), "nodes", ()))
+            own_limit = (getattr(unit, "config", None) or {}).get("recursion_limit", _NO_REAL_LIMIT)
+            has_tools = "tools" in parts and own_limit >= _NO_REAL_LIMIT
+        if has_tools and intent.declared.timeout is None and not any(each.startswith(limits) for each in parts):
+            yield Finding(
+                "UNBOUNDED_AGENT",
+                f"The agent of {name!r} has tools, and nothing stops a model that calls them for ever.",
+                "Pass budget=Budget(calls=...), or give the agent ModelCallLimitMiddleware.",
+            )
+
+
+def _budget(supervisor: SupervisorConfig) -> Iterator[Finding]:
+    then = supervisor.budget and supervisor.budget.then
+    if then and isinstance(supervisor.intents[then].declared.unit, Agent):
+        yield Finding(
+            "BUDGET_THEN_NEEDS_MODEL",
+            f"{then!r} takes over once the budget is spent, when its model can no longer be called.",
+            "Make it a function.",
+        )
 
 
 def _examples(supervisor: SupervisorConfig) -> Iterator[Finding]:

@@ -1,1 +1,1 @@
-"""The nodes, in the order that a run meets them: intake, decide, intent, evaluate, finish."""
+"""The nodes, in the order that a run meets them: intake, hooks, decide, intent, evaluate, finish."""

@@ -1,53 +1,72 @@
-"""Who decides what runs next, strongest first: evaluate, `next`, the first-iteration surfaces, then route or router."""
+"""Who decides what runs next.
+
+Strongest first: a spent budget, `evaluate`, a handoff, `next`, a sticky intent, the classifiers, then route or router.
+"""
 
 import time
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any, cast
 
 from langgraph.graph import END
 
 from warlock_graph._config.config import CLASSIFIER, ROUTER, SupervisorConfig
-from warlock_graph._config.targets import BadTargets, Target, certain_collision, names_in, targets_of
+from warlock_graph._config.targets import BadTargets, Target, certain_collision, keyed, names_in, targets_of
+from warlock_graph._graph.iteration_cap import explain_cap
 from warlock_graph._models.chat_model import ChatModel
 from warlock_graph._models.choosing import NoUsableAnswer, ask_router, rung_for
-from warlock_graph._models.prompts import show_path
 from warlock_graph._runtime.drivers import Steps
+from warlock_graph._runtime.limits import check_size
 from warlock_graph._runtime.node_context import NodeContext
-from warlock_graph._state.encoding import encode, plain
-from warlock_graph._state.records import DecisionRecord, path_of
-from warlock_graph.declarations import Model
-from warlock_graph.errors import INVALID_ROUTE, STATE_COLLISION, UNSATISFIED, MaxIterationsError, WarlockError
-from warlock_graph.results import Verdict
+from warlock_graph._state.encoding import as_text, decode, encode, plain
+from warlock_graph._state.records import DecisionRecord, intent_of
+from warlock_graph.declarations import Model, Task
+from warlock_graph.errors import (
+    BUDGET_EXCEEDED,
+    INVALID_ROUTE,
+    STATE_COLLISION,
+    UNSATISFIED,
+    MaxIterationsError,
+    WarlockError,
+)
+from warlock_graph.results import Classification, Verdict
+from warlock_graph.usage import calls_in
 
 
 class Decider:
     """Each method leaves a decision in the run's record, or the name of the node to ask for one."""
 
-    def __init__(self, supervisor: SupervisorConfig) -> None:
+    def __init__(self, supervisor: SupervisorConfig, *openers: Callable[[NodeContext], Steps[None]]) -> None:
+        """`openers` run just before the first decision, on an input that has passed every `before` hook."""
+        self._openers = openers
         self.rungs = [rung_for(each) for each in supervisor.classifiers]
         self._router_model = supervisor.router and ChatModel(
             cast(Model, supervisor.router.model), supervisor.router.method
         )
 
     def first(self, node: NodeContext) -> Steps[None]:
-        if self.rungs:
-            node.update(decision=None, ask=CLASSIFIER)
-        elif node.supervisor.initial:
-            decide(node, "initial", list(node.supervisor.initial))
-        else:
-            yield from self._by_route_or_router(node)
+        for opener in self._openers:
+            yield from opener(node)
+        yield from within_budget(node, self._first(node))
 
     def after_iteration(self, node: NodeContext, verdict: Verdict) -> Steps[None]:
         supervisor, latest = node.supervisor, node.record["iterations"][-1]["decision"]
         node.update(may_end=verdict.satisfied is not False, feedback=encode(verdict.feedback))
-        if verdict.satisfied:
+        handoffs = _handoffs(node)
+        if node.record.get("over_budget"):
+            decide(node, "budget", [])
+        elif verdict.satisfied:
             decide(node, "evaluate", [])
+        elif supervisor.iterates and verdict.reassign_to is not None:
+            decide(node, "evaluate", _targets(supervisor, verdict.reassign_to, "`reassign_to`"))
+        elif handoffs:
+            yield from self._hand_off(node, handoffs)
         elif not supervisor.iterates:
             decide(node, latest["source"], [])
-        elif verdict.reassign_to is not None:
-            decide(node, "evaluate", _targets(supervisor, verdict.reassign_to, "`reassign_to`"))
         elif (targets := (yield from _declared_next(node, latest["next"]))) is not None:
             decide(node, "next", targets)
+        elif node.record["may_end"] and sticky_answerers(node):
+            decide(node, "active", [])
         elif supervisor.route or supervisor.router:
             yield from self._by_route_or_router(node)
         else:
@@ -55,6 +74,7 @@ class Decider:
 
     def by_classifier(self, node: NodeContext) -> Steps[None]:
         for rung in self.rungs:
+            calls = calls_in(node.run.meter.counts)
             try:
                 with node.run.charging(CLASSIFIER):
                     picked = yield from rung(node)
@@ -62,7 +82,7 @@ class Decider:
                 return _fall_back(node, error)
             if picked is not None:
                 node.update(classification=encode(plain(asdict(picked), lenient=True)))
-                return decide(node, CLASSIFIER, [picked.intent], picked.reasoning)
+                return (yield from _refined(node, picked, by_model=calls_in(node.run.meter.counts) > calls))
         if node.supervisor.fallback is None and (node.supervisor.route or node.supervisor.router):
             return (yield from self._by_route_or_router(node))
         return _fall_back(node, WarlockError("Every classifier abstained.", INVALID_ROUTE))
@@ -74,7 +94,33 @@ class Decider:
                 targets, reasoning = yield from ask_router(node.supervisor.router, self._router_model, node)
         except NoUsableAnswer as error:
             return _fall_back(node, error)
-        return decide(node, ROUTER, targets, reasoning)
+        return decide(node, ROUTER, targets, reasoning, by_model=True)
+
+    def _first(self, node: NodeContext) -> Steps[None]:
+        if node.run.meter.exceeded is not None:  # A guard's model was refused.
+            return
+        if active := node.run_state.turn.get("active"):
+            decide(node, "active", [active])
+        elif node.supervisor.initial:
+            decide(node, "initial", list(node.supervisor.initial))
+        else:
+            yield from self._afresh(node)
+
+    def _afresh(self, node: NodeContext) -> Steps[None]:
+        if self.rungs:
+            return node.update(decision=None, ask=CLASSIFIER)
+        return (yield from self._by_route_or_router(node))
+
+    def _hand_off(self, node: NodeContext, handoffs: list[tuple[str, Any, Any]]) -> Steps[None]:
+        notes = encode("\n".join(f"{giver}: {as_text(note)}" for giver, _, note in handoffs if note) or None)
+        if named := [to for _, to, _ in handoffs if to is not None]:
+            givers = dict.fromkeys(repr(giver) for giver, to, _ in handoffs if to is not None)
+            who = f"The handoff from {' and '.join(givers)}"
+            return decide(node, "handoff", _targets(node.supervisor, named, who), note=notes)
+        if not node.offered and not node.supervisor.route:
+            raise WarlockError("Every intent gave the work back. Add one that takes what is left.", INVALID_ROUTE)
+        node.update(may_end=False, note=notes)  # Nobody has answered, so the router is not offered END.
+        return (yield from self._afresh(node))
 
     def _by_route_or_router(self, node: NodeContext) -> Steps[None]:
         if node.supervisor.route is None:
@@ -84,25 +130,67 @@ class Decider:
         return decide(node, "route", _targets(node.supervisor, routed, "`route`"))
 
 
-def decide(node: NodeContext, source: str, targets: list[Target], reasoning: Any = None) -> None:
+def within_budget(node: NodeContext, steps: Steps[None]) -> Steps[None]:
+    """If a model call was refused in `steps`, or before them, hand the run to the budget's `then`, or fail it."""
+    meter, budget = node.run.meter, node.supervisor.budget
+    try:
+        yield from steps
+    except WarlockError as error:
+        if meter.exceeded is None and error.code != BUDGET_EXCEEDED:
+            raise
+        meter.exceeded = meter.exceeded or error
+    if (refusal := meter.exceeded) is None:
+        return
+    if refusal.code != BUDGET_EXCEEDED or not (budget and budget.then) or node.record.get("over_budget"):
+        raise refusal
+    meter.exceeded = None
+    node.update(over_budget=True)
+    decide(node, "budget", [budget.then], str(refusal))
+
+
+def decide(node: NodeContext, source: str, targets: list[Target], reasoning: Any = None, **more: Any) -> None:
     """Record a decision that names valid intents, or none to end, unless a rule forbids it."""
-    if not targets and node.iterations and not node.record["may_end"]:
+    supervisor, names = node.supervisor, names_in(targets)
+    verdict = node.record["iterations"][-1]["verdict"] if node.iterations else None
+    if not targets and verdict and decode(verdict)["satisfied"] is False:
         raise WarlockError(
             f"`evaluate` said satisfied=False, but {source} ended the run. "
             "Return reassign_to= to do more work, or satisfied=None to allow the end.",
             UNSATISFIED,
         )
-    if targets and node.iterations >= node.supervisor.max_iterations:
-        raise MaxIterationsError(_explain_cap(node, source, names_in(targets)))
-    if collision := certain_collision(node.supervisor, targets):
+    if targets and node.iterations >= supervisor.max_iterations and source != "budget":
+        raise MaxIterationsError(explain_cap(node, source, names))
+    if collision := certain_collision(supervisor, targets):
         raise collision_error(collision)
-    stored = encode(plain(reasoning, lenient=True))
-    node.update(
-        decision=DecisionRecord(source=source, next=names_in(targets), reasoning=stored, at=time.time()), ask=None
+    more.setdefault("note", node.record.get("note"))
+    if any(isinstance(each, Task) for each in targets):
+        more["tasks"] = {key: _stored_task(input) for key, input in keyed(targets).items()}
+    decision = DecisionRecord(
+        source=source, next=names, reasoning=encode(plain(reasoning, lenient=True)), at=time.time()
+    )
+    ask = None if targets or len(supervisor.ending) == 1 else supervisor.ending[0]
+    node.update(decision=decision | cast(Any, {name: value for name, value in more.items() if value}), ask=ask)
+    if node.record.get("note"):
+        node.update(note=None)
+    tasks = (
+        {"tasks": [{"intent": intent_of(key), "input": decode(each)} for key, each in more["tasks"].items()]}
+        if "tasks" in more
+        else {}
     )
     node.emit(
-        "supervisor.decided", iteration=node.iterations, source=source, next=names_in(targets), reasoning=reasoning
+        "supervisor.decided", iteration=node.iterations, source=source, next=names[:], reasoning=reasoning, **tasks
     )
+
+
+def sticky_answerers(node: NodeContext) -> list[str]:
+    """The sticky intents of the latest iteration that neither failed nor gave the work back."""
+    outcomes = node.record["iterations"][-1]["outcomes"] if node.iterations and node.supervisor.sticky else {}
+    kept = (
+        key
+        for key, each in outcomes.items()
+        if not each["error"] and all(to for to, _ in decode(each.get("handoffs", [])))
+    )
+    return [name for name in dict.fromkeys(map(intent_of, kept)) if name in node.supervisor.sticky]
 
 
 def collision_error(collision: str) -> WarlockError:
@@ -110,7 +198,37 @@ def collision_error(collision: str) -> WarlockError:
     return WarlockError(f"{collision}. {fix}", STATE_COLLISION)
 
 
+def _handoffs(node: NodeContext) -> list[tuple[str, Any, Any]]:
+    """Who handed off in the latest iteration, to whom, and with what note. It records who gave the work back."""
+    outcomes = node.record["iterations"][-1]["outcomes"]
+    handoffs = [
+        (intent_of(key), to, note) for key, each in outcomes.items() for to, note in decode(each.get("handoffs", []))
+    ]
+    if back := [giver for giver, to, _ in handoffs if to is None]:
+        node.update(given_back=list(dict.fromkeys([*node.record.get("given_back", []), *back])))
+    return handoffs
+
+
+def _refined(node: NodeContext, picked: Classification, *, by_model: bool) -> Steps[None]:
+    if node.supervisor.refine is not None:
+        with node.run.charging(CLASSIFIER):
+            refined = yield from node.callback("`refine`", node.supervisor.refine, node.context())
+        if refined is not None and refined != picked.intent:
+            return decide(node, "refine", _targets(node.supervisor, refined, "`refine`"))
+    return decide(node, CLASSIFIER, [picked.intent], picked.reasoning, by_model=by_model)
+
+
+def _stored_task(input: Any) -> Any:
+    try:
+        check_size(input, "input of a Task", only_json=False)
+        return encode(plain(input))
+    except (WarlockError, ValueError) as error:
+        raise WarlockError(f"A Task cannot be dispatched: {error}", INVALID_ROUTE) from error
+
+
 def _fall_back(node: NodeContext, error: WarlockError) -> None:
+    if node.supervisor.fallback is not None and node.supervisor.fallback not in node.offered:
+        raise WarlockError(f"{error} The fallback has given the work back too.", INVALID_ROUTE) from error.__cause__
     if node.supervisor.fallback is None:
         message = f"{error} Set fallback= to one of {', '.join(node.supervisor.intents)} to handle such inputs."
         raise WarlockError(message, INVALID_ROUTE) from error.__cause__
@@ -135,31 +253,3 @@ def _targets(supervisor: SupervisorConfig, value: Any, who: str) -> list[Target]
         return targets_of(supervisor, value)
     except BadTargets as problem:
         raise WarlockError(f"{who} {problem}", INVALID_ROUTE) from None
-
-
-def _explain_cap(node: NodeContext, source: str, targets: list[str]) -> str:
-    path = path_of(node.record)
-    shown = show_path(path if len(path) <= 24 else [*path[:12], ["..."], *path[-12:]])
-    return (
-        f"The run used all {node.supervisor.max_iterations} iterations, and {source} asked for {show_path([targets])}. "
-        f"Path: {shown}. Likely cause: {_likely_cause(node, source)}"
-    )
-
-
-def _likely_cause(node: NodeContext, source: str) -> str:
-    latest = {name: outcome for each in node.record["iterations"] for name, outcome in each["outcomes"].items()}
-    for name, outcome in latest.items():
-        if outcome["merged"] is None and isinstance(outcome["output"], dict) and outcome["output"]:
-            return f"{name} returned keys but declares no output, so nothing merged. Pass Intent(output=...)."
-    for name, outcome in node.record["iterations"][-1]["outcomes"].items():
-        if outcome["error"]:
-            return f"{name} keeps failing ({outcome['error']['message']})."
-    if source == "fallback":
-        return "the router's answers could not be used, and the fallback does not end the run. Give it next=END."
-    if not node.record["may_end"]:
-        unmerged = [name for name, outcome in latest.items() if outcome["merged"] is None and outcome["output"]]
-        hint = f" {unmerged[-1]} returned text but has no stream_to, so nothing merged." if unmerged else ""
-        return f"`evaluate` was never satisfied.{hint}"
-    if source == ROUTER and node.supervisor.evaluate is None:
-        return "the router never chose END. Add an `evaluate` that says when the work is done."
-    return f"{source} never ends the run. Return END once the work is done, or raise max_iterations."

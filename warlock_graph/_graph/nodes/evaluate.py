@@ -7,49 +7,80 @@ from typing import Any
 
 from warlock_graph._config.config import EVALUATE
 from warlock_graph._config.targets import first_collision
-from warlock_graph._graph.nodes.decide import Decider, collision_error
+from warlock_graph._graph.nodes.decide import Decider, collision_error, within_budget
 from warlock_graph._graph.slices import fold_shared_keys, set_keys
 from warlock_graph._runtime.drivers import Steps
 from warlock_graph._runtime.node_context import NodeContext
 from warlock_graph._state.encoding import as_text, decode, encode, plain
-from warlock_graph._state.records import OUTCOMES, IterationRecord, OutcomeRecord, Values, error_of
-from warlock_graph.errors import SCHEMA_FAILED, WarlockError, caused_by
+from warlock_graph._state.records import (
+    OUTCOMES,
+    IterationRecord,
+    OutcomeRecord,
+    Values,
+    dispatched,
+    error_of,
+    intent_of,
+)
+from warlock_graph.errors import BUDGET_EXCEEDED, SCHEMA_FAILED, WarlockError, caused_by
 from warlock_graph.results import Verdict
 from warlock_graph.usage import joined
 
 
 def evaluate(decider: Decider, node: NodeContext) -> Steps[Values]:
-    before, iteration = node.run_state.state, node.iterations
+    before = node.run_state.state
     outcomes = _close_iteration(node)
     _raise_failures(node, outcomes)
+    _join_texts(node, outcomes)
     with node.run.charging(EVALUATE):
         yield from fold_shared_keys(node, outcomes)
-        yield from _finalize_artifacts(node, outcomes)
-        if len(outcomes) > 1 or node.run_state.state is not before:
-            _check_whole_state(node)
-        verdict = yield from _verdict(node)
-        node.emit("supervisor.iteration.completed", iteration=iteration, intents=list(outcomes))
-        yield from decider.after_iteration(node, verdict)
+        yield from within_budget(node, _conclude(decider, node, outcomes, before))
     return {OUTCOMES: {}, **node.writes_since(before)}
+
+
+def _conclude(decider: Decider, node: NodeContext, outcomes: Mapping[str, OutcomeRecord], before: Any) -> Steps[None]:
+    yield from _finalize_artifacts(node, outcomes)
+    if len(outcomes) > 1 or node.run_state.state is not before:
+        _check_whole_state(node)
+    refusals = [error for each in outcomes.values() if (error := each["error"]) and error["code"] == BUDGET_EXCEEDED]
+    verdict = Verdict() if refusals or node.record.get("over_budget") else (yield from _verdict(node))
+    ran = node.record["iterations"][-1]["decision"]["next"]
+    node.emit("supervisor.iteration.completed", iteration=node.iterations - 1, intents=list(ran))
+    if refusals:
+        raise error_of(refusals[0])
+    yield from decider.after_iteration(node, verdict)
 
 
 def _close_iteration(node: NodeContext) -> dict[str, OutcomeRecord]:
     decision, arrived = node.record["decision"], node.values.get(OUTCOMES, {})
     assert decision is not None
-    outcomes: dict[str, OutcomeRecord] = {name: arrived[name] for name in decision["next"] if name in arrived}
+    outcomes: dict[str, OutcomeRecord] = {name: arrived[name] for name in dispatched(decision) if name in arrived}
     usage = joined(node.record["usage"], *(each["usage"] for each in outcomes.values()))
     recorded: Any = {name: {**each, "usage": {}, "shared": {}} for name, each in outcomes.items()}
+    for each in recorded.values():
+        each.pop("updates", None)
     closed = IterationRecord(decision=decision, outcomes=recorded, verdict=None, ended=time.time())
     node.update(iterations=[*node.record["iterations"], closed], usage=usage)
     return outcomes
 
 
 def _raise_failures(node: NodeContext, outcomes: Mapping[str, OutcomeRecord]) -> None:
-    for name, outcome in outcomes.items():
-        if outcome["error"] and node.supervisor.intents[name].declared.on_error == "fail":
-            raise error_of(outcome["error"], node.run_state.causes.get((node.iterations - 1, name)))
+    for key, outcome in outcomes.items():
+        error, declared = outcome["error"], node.supervisor.intents[intent_of(key)].declared
+        if error and error["code"] != BUDGET_EXCEEDED and declared.on_error == "fail":
+            raise error_of(error, node.run_state.causes.get((node.iterations - 1, key)))
     if collision := first_collision(node.supervisor, {name: each["merged"] or () for name, each in outcomes.items()}):
         raise collision_error(collision)
+
+
+def _join_texts(node: NodeContext, outcomes: Mapping[str, OutcomeRecord]) -> None:
+    """A key's channel takes none of several writes. Those that were no collision are texts, to be joined in order."""
+    texts: dict[str, list[str]] = {}
+    for key, outcome in outcomes.items() if len(outcomes) > 1 else ():
+        name = node.supervisor.intents[intent_of(key)].declared.stream_to
+        if name and name in (outcome["merged"] or ()) and node.supervisor.state_schema.keys[name].reducer is None:
+            texts.setdefault(name, []).append(decode(outcome["output"]))
+    if several := {name: "\n\n".join(filter(None, each)) for name, each in texts.items() if len(each) > 1}:
+        set_keys(node, several, "The joined texts are not valid")
 
 
 def _finalize_artifacts(node: NodeContext, outcomes: Mapping[str, OutcomeRecord]) -> Steps[None]:

@@ -2,51 +2,87 @@
 
 import time
 
+from warlock_graph._config.config import MERGE
 from warlock_graph._graph.host import Host
+from warlock_graph._graph.nodes.decide import sticky_answerers
 from warlock_graph._runtime.drivers import Steps
+from warlock_graph._runtime.memory import remember
 from warlock_graph._runtime.node_context import NodeContext
 from warlock_graph._runtime.run_state import unmerged_answer
 from warlock_graph._state.encoding import decode, encode
-from warlock_graph._state.records import FORMAT, SESSION, SessionRecord, Values, path_of
+from warlock_graph._state.records import FORMAT, REPLY, SESSION, SessionRecord, Values, intent_of, path_of
 from warlock_graph.errors import SCHEMA_FAILED, caused_by
-from warlock_graph.events import logger
+from warlock_graph.events import STREAMING, logger
 
 
 def finish(host: Host, node: NodeContext) -> Steps[Values]:
-    node.advance()
+    before, supervisor, blocked = node.run_state.state, node.supervisor, node.record.get("blocked")
+    node.advance(state=decode(node.record["start"]) if blocked else before)
     try:
-        data = node.run_state.data() if node.supervisor.output else None
+        data = node.run_state.data() if supervisor.output and not blocked else None
     except Exception as error:
         raise caused_by(error, "The final state does not fit `output`", SCHEMA_FAILED) from error
-    _warn_of_dropped_results(node)
-    node.update(ended=time.time())
-    writes = node.writes_since(node.run_state.state)
-    if node.supervisor.session:
+    if not blocked:
+        _send_held_reply(node)
+        _warn_of_dropped_results(node)
+        if supervisor.sticky or "active" in node.run_state.turn:
+            node.update(active=_active(node))
+        if supervisor.memory is not None:
+            yield from remember(node)
+    _close_record(node)
+    writes = {**node.writes_since(before), REPLY: node.run_state.reply()}
+    if supervisor.session:
         writes[SESSION] = _session_record(node)
     yield from host.deliver(node, data, writes)
     return writes
 
 
+def _send_held_reply(node: NodeContext) -> None:
+    record = node.record
+    if record.get("merged"):
+        was_held, author = not record["streamed"], MERGE
+    else:
+        held = [key for each in record["iterations"] for key, done in each["outcomes"].items() if done.get("held")]
+        was_held, author = bool(held), intent_of(held[-1]) if held else ""
+    if was_held and (reply := node.run_state.reply()):
+        node.emit(STREAMING, delta=reply, intent=author, iteration=node.iterations - (author != MERGE))
+
+
+def _active(node: NodeContext) -> str | None:
+    """Of several sticky intents that answered together, none is in charge."""
+    sticky = sticky_answerers(node)
+    return sticky[0] if len(sticky) == 1 else None
+
+
+def _close_record(node: NodeContext) -> None:
+    """Leave out what was needed only while the run went on."""
+    record = node.run_state.screened().record if node.supervisor.screens_replies else node.record
+    kept = {name: value for name, value in record.items() if name not in ("start", "memories")}
+    node.advance(record={**kept, "ended": time.time(), "ask": None})
+
+
 def _session_record(node: NodeContext) -> SessionRecord:
-    turn = node.run_state.turn
+    """A blocked run is no turn: it leaves the count, the path and the active intent as they were."""
+    turn, blocked = node.run_state.turn, node.record.get("blocked")
     return SessionRecord(
         format=FORMAT,
-        turns=(turn["index"] or 0) + 1,
+        turns=(turn["index"] or 0) + (not blocked),
         state=encode(decode(turn["kept"]) | node.supervisor.state_schema.worth_storing(node.run_state.state)),
         signature=node.supervisor.signature,
-        path=path_of(node.record),
+        path=turn.get("last_path", []) if blocked else path_of(node.record),
         memo=node.values[SESSION]["memo"] if SESSION in node.values else None,
         output_only=[],
+        active=node.record.get("active", turn.get("active")),
     )
 
 
 def _warn_of_dropped_results(node: NodeContext) -> None:
     """Once for each intent whose result is not in the state or the reply, and has been read by nothing."""
     in_use = node.supervisor.results_in_use
-    for name, outcome in (each for iteration in node.record["iterations"] for each in iteration["outcomes"].items()):
-        if name in in_use or not (answer := unmerged_answer(outcome)):
+    for key, outcome in (each for iteration in node.record["iterations"] for each in iteration["outcomes"].items()):
+        if (name := intent_of(key)) in in_use or outcome.get("handoffs") or not (answer := unmerged_answer(outcome)):
             continue
-        if not (isinstance(answer, str) and answer in (node.run_state.reply() or "")):
+        if not (isinstance(answer, str) and (answer in (node.run_state.reply() or "") or "reply" in node.record)):
             in_use.add(name)
             fix = "stream_to=" if isinstance(answer, str) else "output=, or annotate its return,"
             logger.warning("The result of intent %r was dropped. Give it %s to put that in the state.", name, fix)

@@ -2,12 +2,12 @@
 
 import time
 from typing import Any
-from uuid import uuid4
 
 from warlock_graph._graph.host import Host
 from warlock_graph._graph.nodes.decide import Decider
 from warlock_graph._runtime.drivers import Steps
 from warlock_graph._runtime.node_context import NodeContext
+from warlock_graph._runtime.run_context import RunContext
 from warlock_graph._runtime.stored_state import last_clean_state, migrated
 from warlock_graph._state.encoding import encode, plain
 from warlock_graph._state.records import FORMAT, OUTCOMES, SESSION, TURN, SessionRecord, TurnRecord, Values, new_run
@@ -22,19 +22,35 @@ def intake(host: Host, decider: Decider, node: NodeContext) -> Steps[Values]:
     state, kept = yield from _starting_state(node, session)
     turn = TurnRecord(
         format=FORMAT,
-        id=run.turn_id or uuid4().hex,
+        id=run.turn_id or run.run_id,
         session_id=run.session_id,
         index=(session["turns"] if session else 0) if supervisor.session else None,
-        input=encode(plain(run.input)),
+        input=encode(plain(run.input if run.screened else host.pass_on(node, {}))),
         started=time.time(),
         signature=supervisor.signature if supervisor.session else None,
         kept=encode(kept),
         thread=position,
     )
-    node.advance(turn=turn, record=new_run(), state=_patched(node, state), causes={})
+    node.advance(turn=turn | _circumstances(run, session), record=new_run(), state=_patched(node, state), causes={})
+    if supervisor.screens_input or supervisor.screens_replies:
+        node.update(start=encode(state))
     node.emit("supervisor.starting", name=supervisor.name, session_id=turn["session_id"], turn_index=turn["index"])
-    yield from decider.first(node)
-    return {**writes, TURN: turn, **node.writes_since(supervisor.state_schema.read(node.values))}
+    if run.screened:
+        yield from decider.first(node)
+    return {**writes, TURN: node.run_state.turn, **node.writes_since(supervisor.state_schema.read(node.values))}
+
+
+def _circumstances(run: RunContext, session: SessionRecord | None) -> Any:
+    """The optional fields of the turn's record."""
+    active = session.get("active") if session else None
+    fields = {
+        "active": active if active in run.supervisor.sticky else None,  # A deploy may have removed it.
+        "last_path": session and session["path"],
+        "had_context": run.context is not None,
+        "had_history": bool(run.history),
+        "input_key": run.supervisor.session and (run.attachments or not run.screened) and run.input_key,
+    }
+    return {name: value for name, value in fields.items() if value} | ({} if run.screened else {"screened": False})
 
 
 def _starting_state(node: NodeContext, session: SessionRecord | None) -> Steps[tuple[dict[str, Any], dict[str, Any]]]:

@@ -2,26 +2,41 @@
 
 import time
 from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
 
-from langchain_core.runnables.config import merge_configs, var_child_runnable_config
+from langchain_core.messages import messages_to_dict
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.errors import GraphBubbleUp, ParentCommand
 from langgraph.runtime import get_runtime
 from langgraph.types import RetryPolicy
 
-from warlock_graph._config.config import IntentConfig
+from warlock_graph._config.config import IntentConfig, SupervisorConfig
+from warlock_graph._graph.replies import ReplyStream, may_be_merged
 from warlock_graph._graph.slices import merge_answer
 from warlock_graph._models.agents import Answer
 from warlock_graph._models.chat_model import Unusable
 from warlock_graph._models.intent_runners import runner_for
-from warlock_graph._models.streaming import TokenForwarder
 from warlock_graph._runtime.deadline import Deadline, Expired
 from warlock_graph._runtime.drivers import Steps
 from warlock_graph._runtime.node_context import CallbackFailed, NodeContext
+from warlock_graph._runtime.run_state import withheld
+from warlock_graph._state.annotations import options
 from warlock_graph._state.encoding import decode, encode, plain
-from warlock_graph._state.records import CAUSES, OUTCOMES, OutcomeRecord, Values, failure_of
+from warlock_graph._state.output_schemas import return_annotation
+from warlock_graph._state.records import CAUSES, DISPATCH, OUTCOMES, OutcomeRecord, Values, failure_of
 from warlock_graph.context import Context, Dispatch
-from warlock_graph.errors import INTENT_FAILED, SCHEMA_FAILED, WarlockError, caused_by
-from warlock_graph.events import STREAMING
+from warlock_graph.declarations import Handoff
+from warlock_graph.errors import (
+    BUDGET_EXCEEDED,
+    INTENT_FAILED,
+    SCHEMA_FAILED,
+    ConfigError,
+    WarlockError,
+    caused_by,
+    code_of,
+)
 
 
 class TryAgain(Exception):
@@ -42,52 +57,102 @@ class IntentNode:
         policy = self.intent.declared.retry
         return policy and policy._replace(retry_on=TryAgain)
 
+    def handoff_targets(self, supervisor: SupervisorConfig) -> list[str]:
+        """For the drawing. A function that is annotated to return a `Handoff` may name anyone, unless it says whom."""
+        named = [name for name in self.runner.handoff_targets if name in supervisor.intents]
+        return named or [name for name in supervisor.intents if name != self.intent.name and self._returns_handoff]
+
+    @property
+    def may_hand_back(self) -> bool:
+        return self.intent.declared.sticky or self._returns_handoff
+
+    @cached_property
+    def _returns_handoff(self) -> bool:
+        try:
+            return self.runner.is_function and Handoff in options(return_annotation(self.intent.declared.unit, ""))
+        except ConfigError:  # With `output=` or `stream_to=`, the annotation need not be one that can be resolved.
+            return False
+
     def __call__(self, node: NodeContext) -> Steps[Values]:
-        name, started = self.intent.name, time.monotonic()
-        where = {"intent": name, "iteration": node.iterations}
-        outcome, ctx = _blank_outcome(node), node.context(dispatch=Dispatch(name))
+        key, started = node.values.get(DISPATCH, self.intent.name), time.monotonic()
+        outcome, ctx = _blank_outcome(node), node.context(dispatch=self._dispatch(node, key))
+        where = _where(ctx)
         node.emit("supervisor.intent.starting", **where)
         try:
             writes = yield from self._attempt(node, ctx, outcome)
-            node.emit("supervisor.intent.completed", **where, output=decode(outcome["output"]))
+            shown = withheld(node.supervisor, key, outcome) if node.supervisor.screens_replies else outcome
+            node.emit("supervisor.intent.completed", **where, output=decode(shown["output"]))
+        except GraphBubbleUp:  # An answer that does not fit is one too, and leaves its question open.
+            raise
         except WarlockError as error:
             cause = error.__cause__ or error
-            if self._is_retried(cause):
+            if error.code != BUDGET_EXCEEDED and self._is_retried(cause):
                 raise TryAgain from None
             outcome["error"] = failure_of(error)
-            writes = {CAUSES: {(node.iterations, name): cause}}
+            writes = {CAUSES: {(node.iterations, key): cause}}
             node.emit("supervisor.intent.failed", **where, code=error.code, message=str(error))
         outcome["seconds"], outcome["usage"] = time.monotonic() - started, node.run.meter.counts
-        return {**writes, OUTCOMES: {name: outcome}}
+        return {**writes, OUTCOMES: {key: outcome}}
+
+    def run_inline(self, node: NodeContext, ctx: Context, config: RunnableConfig) -> Steps[Any]:
+        outcome, where = _blank_outcome(node), {"intent": self.intent.name, "iteration": ctx.iteration, "inline": True}
+        node.emit("supervisor.intent.starting", **where)
+        try:
+            self._record(node, ctx, (yield from self._run_unit(node, ctx, config)), outcome)
+            if "handoffs" in outcome:
+                raise WarlockError(f"Intent {self.intent.name!r} handed off under ctx.run(), which needs its output.")
+        except WarlockError as error:
+            node.emit("supervisor.intent.failed", **where, code=error.code, message=str(error))
+            raise
+        shown = withheld(node.supervisor, self.intent.name, outcome) if node.supervisor.screens_replies else outcome
+        node.emit("supervisor.intent.completed", **where, output=decode(shown["output"]))
+        return decode(outcome["output"])
+
+    def _dispatch(self, node: NodeContext, key: str) -> Dispatch:
+        if key == self.intent.name:
+            return Dispatch(key)
+        assert node.record["decision"] is not None
+        return Dispatch(self.intent.name, node.record["decision"]["tasks"][key], (int(key.partition(":")[2]),))
 
     def _attempt(self, node: NodeContext, ctx: Context, outcome: OutcomeRecord) -> Steps[Values]:
-        name, forwarder = self.intent.name, self._forwarder(node)
-        try:
-            answer = yield from self._run_unit(node, ctx, forwarder)
-            try:
-                outcome["artifacts"] = encode(plain({**ctx.artifacts, **answer.artifacts}, lenient=True))
-                writes = merge_answer(node, self.runner, answer, outcome)
-            except Exception as error:
-                raise caused_by(error, f"The result of intent {name!r} is not valid", SCHEMA_FAILED) from error
-            if forwarder is not None and outcome["output"] is not None:
-                outcome["message_id"] = forwarder.finish(decode(outcome["output"]))
-            return writes
-        finally:
-            if forwarder is not None:
-                forwarder.close()
+        if self.intent.declared.stream_to is None:
+            return self._record(node, ctx, (yield from self._run_unit(node, ctx, node.config)), outcome)
+        is_reply = self.intent.declared.stream_to == node.supervisor.reply_key
+        stream = ReplyStream(node, _where(ctx), is_reply=is_reply, held=is_reply and may_be_merged(node, self.intent))
+        with stream.opened() as config:
+            writes = self._record(node, ctx, (yield from self._run_unit(node, ctx, config)), outcome)
+            if isinstance(text := decode(outcome["output"]), str):
+                outcome["message_id"] = stream.finish(text)
+        if not stream.is_live:
+            outcome["held"] = True
+        return writes
 
-    def _run_unit(self, node: NodeContext, ctx: Context, forwarder: TokenForwarder | None) -> Steps[Answer]:
-        name = self.intent.name
-        config = merge_configs(node.config, {"callbacks": [forwarder]}) if forwarder else node.config
+    def _record(self, node: NodeContext, ctx: Context, answer: Answer, outcome: OutcomeRecord) -> Values:
+        """Fill in the outcome, and give the writes of its slice."""
+        session = node.supervisor.session
+        try:
+            outcome["artifacts"] = encode(plain({**ctx.artifacts, **answer.artifacts}, lenient=True))
+            if answer.handoffs:
+                outcome["handoffs"] = encode(
+                    plain([[each.intent, each.note] for each in answer.handoffs], lenient=True)
+                )
+            if answer.messages and session and session.transcript:
+                outcome["messages"] = encode(plain(messages_to_dict(answer.messages), lenient=True))
+            return merge_answer(node, self.runner, answer, outcome)
+        except Exception as error:
+            raise caused_by(error, f"The result of intent {self.intent.name!r} is not valid", SCHEMA_FAILED) from error
+
+    def _run_unit(self, node: NodeContext, ctx: Context, config: RunnableConfig) -> Steps[Answer]:
+        name, meter = self.intent.name, node.run.meter
         config = self.runner.prepare(node, config)
         var_child_runnable_config.set(config)
         try:
             with node.run.charging(name):
                 steps = self.runner.run(node, ctx, node.named(name, config))
                 timeout = self.intent.declared.timeout
-                return (yield from steps if timeout is None else Deadline(timeout).limit(steps))
+                answer = yield from steps if timeout is None else Deadline(timeout).limit(steps)
         except ParentCommand as command:
-            message = f"Intent {name!r} sent a Command to its parent graph, as handoff tools do. Use `next` or `route`."
+            message = f"Intent {name!r} sent its parent graph a Command that is no handoff. Give it goto='an intent'."
             raise WarlockError(message, INTENT_FAILED) from command
         except (GraphBubbleUp, CallbackFailed):
             raise
@@ -96,13 +161,11 @@ class IntentNode:
         except Unusable as error:
             raise WarlockError(f"The result of intent {name!r} is not valid: {error}", SCHEMA_FAILED) from error
         except Exception as error:
-            raise caused_by(error, f"Intent {name!r} failed", INTENT_FAILED) from error
-
-    def _forwarder(self, node: NodeContext) -> TokenForwarder | None:
-        if self.intent.declared.stream_to is None or not node.run.events.wants(STREAMING):
-            return None
-        where = {"intent": self.intent.name, "iteration": node.iterations}
-        return TokenForwarder(lambda delta: node.emit(STREAMING, delta=delta, **where))
+            if meter.exceeded is None:
+                raise caused_by(error, f"Intent {name!r} failed", code_of(error, INTENT_FAILED)) from error
+        if meter.exceeded is not None:  # Middleware that retries may have made an answer of the refusal.
+            raise caused_by(meter.exceeded, f"Intent {name!r} was stopped", meter.exceeded.code)
+        return answer
 
     def _is_retried(self, error: BaseException) -> bool:
         policy = self.intent.declared.retry
@@ -113,9 +176,16 @@ class IntentNode:
             return False
         if isinstance(policy.retry_on, type | Sequence):
             return isinstance(error, policy.retry_on if isinstance(policy.retry_on, type) else tuple(policy.retry_on))
-        # LangGraph's default turns down every TimeoutError, but a timeout beside a retry is there to be retried.
+        # LangGraph's default turns these down by their base classes, but they are what a retry is there for.
         is_default = policy.retry_on is RetryPolicy().retry_on
-        return (is_default and isinstance(error, IntentTimeout)) or policy.retry_on(error)
+        return (is_default and isinstance(error, IntentTimeout | Unusable)) or policy.retry_on(error)
+
+
+def _where(ctx: Context) -> dict[str, Any]:
+    """For events."""
+    assert ctx._dispatch is not None
+    task = {"task": ctx._dispatch.position[0]} if ctx._dispatch.position else {}
+    return {"intent": ctx._dispatch.intent, "iteration": ctx.iteration, **task}
 
 
 def _blank_outcome(node: NodeContext) -> OutcomeRecord:

@@ -1,0 +1,119 @@
+"""Memories of clean turns, on LangGraph's stores."""
+
+from contextlib import ExitStack
+
+import pytest
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.store.memory import InMemoryStore
+from langgraph.store.postgres import PostgresStore
+
+from tests.core.helpers import failure, nothing, single, steps
+from tests.sessions.desk import Crash
+from warlock_graph import Agent, ConfigError, Intent, Memory, Orchestrator
+from warlock_graph.testing import ScriptedModel
+
+TOPICS = ["cats", "dogs", "fish", "birds"]
+
+
+def embed(texts):
+    return [[0.01 + (topic in text) for topic in TOPICS] for text in texts]
+
+
+@pytest.fixture(params=["memory", "postgres"])
+def open_store(request):
+    with ExitStack() as stack:
+
+        def opened(indexed=False):
+            index = {"embed": embed, "dims": len(TOPICS)} if indexed else None
+            if request.param == "memory":
+                return InMemoryStore(index=index)
+            dsn = request.getfixturevalue("vector_dsn" if indexed else "dsn")
+            store = stack.enter_context(PostgresStore.from_conn_string(dsn, index=index))
+            store.setup()
+            return store
+
+        yield opened
+
+
+def bot(store, **memory):
+    def answer(ctx):
+        if ctx.input == "fail":
+            raise RuntimeError
+        ctx.context["seen"] = [each.splitlines()[0].removeprefix("User: ") for each in ctx.memories]
+        return "noted"
+
+    return Orchestrator(name="d", intents={"a": answer}, route=steps("a"), store=store, memory=Memory(k=2, **memory))
+
+
+def recalled(bot, text, session_id="s", user=None, **options):
+    context = {"user": user}
+    bot.execute(text, session_id=session_id, context=context, **options)
+    return context.get("seen")
+
+
+def test_without_an_index_the_latest_clean_turns_are_recalled_once_each(form, open_store):
+    remembering = form(bot(open_store()))
+    for text in [*TOPICS, "birds", "fail"]:
+        recalled(remembering, text, turn_id=text)
+    assert recalled(remembering, "cats again") == ["birds", "fish"]
+
+
+def test_with_an_index_the_most_relevant_come_first(form, open_store):
+    remembering = form(bot(open_store(indexed=True)))
+    for text in TOPICS:
+        recalled(remembering, text)
+    assert recalled(remembering, "more on dogs")[0] == "dogs"
+
+
+@pytest.mark.parametrize("indexed", [False, True])
+def test_one_scope_never_sees_anothers(open_store, indexed):
+    remembering = bot(open_store(indexed), scope=lambda ctx: ctx.context["user"])
+    users = ["ada", "ada.b", "adam", "a%", "a_a", "*"]
+    assert [recalled(remembering, f"cats of {user} \0", f"first {user}", user) for user in users] == [[]] * len(users)
+    assert [recalled(remembering, "cats", f"second {user}", user) for user in users] == [
+        [f"cats of {user}  "] for user in users
+    ]
+
+
+def test_delete_forgets_a_sessions_own_memories(form, open_store):
+    remembering = form(bot(open_store()))
+    for session_id in ("gone", "kept"):
+        recalled(remembering, "cats", session_id)
+    remembering.delete("gone")
+    assert [recalled(remembering, "hi", session_id) for session_id in ("gone", "kept")] == [[], ["cats"]]
+
+
+def test_an_agent_is_shown_memories_in_a_compiled_graph_too():
+    model = ScriptedModel(["Noted.", "Window."])
+    graph = single(
+        Intent(Agent(model), stream_to="reply"), store=InMemoryStore(), memory=Memory(scope=lambda ctx: "ada")
+    ).compile()
+    for text in ("I like windows", "Which seat?"):
+        graph.invoke({"input": text})
+    assert "I like windows" in model.requests[1].text
+
+
+def test_a_recovered_turn_is_remembered_once():
+    store, faults = InMemoryStore(), [Crash]
+
+    def answer(ctx):
+        if faults:
+            raise faults.pop()
+
+    remembering = Orchestrator(
+        name="d", intents={"a": answer}, route=steps("a"), store=store, memory=Memory(), checkpointer=InMemorySaver()
+    )
+    with pytest.raises(Crash):
+        remembering.execute("cats", session_id="s")
+    assert store.search(()) == []
+    remembering.drain()
+    assert len(store.search(())) == 1
+
+
+def test_a_memory_needs_a_store_and_an_owner():
+    with pytest.raises(ConfigError, match="store="):
+        single(nothing, memory=Memory(scope=str))
+    with pytest.raises(ConfigError, match="scope="):
+        single(nothing, memory=Memory(), store=InMemoryStore())
+    nobodys = single(nothing, memory=Memory(scope=nothing), store=InMemoryStore())
+    assert "no owner" in failure(nobodys.execute("hi"), "SUPERVISOR_FAILED")

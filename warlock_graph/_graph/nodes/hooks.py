@@ -1,0 +1,67 @@
+"""The nodes that call middleware: `before` on the input, and `after` on the reply."""
+
+import time
+from typing import Any
+
+from warlock_graph._config.config import FINISH
+from warlock_graph._graph.host import Host
+from warlock_graph._graph.nodes.decide import Decider
+from warlock_graph._graph.replies import screen, set_reply, verdict_of
+from warlock_graph._runtime.drivers import Steps, together
+from warlock_graph._runtime.limits import checked_input
+from warlock_graph._runtime.node_context import NodeContext
+from warlock_graph._state.encoding import encode, plain
+from warlock_graph._state.records import TURN, DecisionRecord, Values
+from warlock_graph.declarations import Block, Middleware, Rewrite
+from warlock_graph.errors import BUDGET_EXCEEDED, WarlockError
+
+
+def before(host: Host, decider: Decider, name: str, following: str | None, node: NodeContext) -> Steps[Values]:
+    run, turn = node.run, node.run_state.turn
+    view = node.seeing(run.input)
+    verdicts = yield from together([_check_input(view, each) for each in node.supervisor.before_nodes[name]])
+    for rewrite in (each for each in verdicts if isinstance(each, Rewrite)):
+        run.input, attachments = checked_input(rewrite.value)
+        run.attachments = attachments or run.attachments
+    block = next((each for each in verdicts if isinstance(each, Block)), None)
+    if block is not None:  # The hooks that will not run may be the ones that redact.
+        run.input = node.supervisor.redacted(run.input)
+    run.screened = block is not None or following is None
+    writes: Values = {}
+    node.advance(turn={**turn, "input": encode(plain(host.pass_on(node, writes))), "screened": run.screened})
+    if block is not None:
+        _block(node, block)
+    elif following is None:
+        yield from decider.first(node)
+    else:
+        node.update(ask=following)
+    return {**writes, TURN: node.run_state.turn, **node.writes_since(node.run_state.state)}
+
+
+def after(name: str, following: str, node: NodeContext) -> Steps[Values]:
+    state = node.run_state.state
+    if not node.record.get("blocked") and (reply := node.run_state.reply()):
+        verdict = yield from screen(node, node.supervisor.after_nodes[name], reply)
+        if isinstance(verdict, Block):
+            _block(node, verdict)
+        elif verdict != reply:
+            node.update(author=node.run_state.author())
+            set_reply(node, verdict)
+    if following == FINISH:
+        node.update(screened=True)
+    return node.writes_since(state)
+
+
+def _check_input(node: NodeContext, middleware: Middleware) -> Steps[Any]:
+    try:
+        return verdict_of(middleware, "before", (yield from node.hook(middleware, "before")))
+    except WarlockError as error:
+        budget = node.supervisor.budget
+        if error.code == BUDGET_EXCEEDED and budget and budget.then:
+            return None  # The budget's `then` takes over, and no model will see this input.
+        raise
+
+
+def _block(node: NodeContext, block: Block) -> None:
+    decision = DecisionRecord(source="middleware", next=[], reasoning=None, at=time.time())
+    node.update(blocked=True, reply=encode(block.reply), decision=decision, ask=None)

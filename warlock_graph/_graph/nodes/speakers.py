@@ -1,0 +1,93 @@
+"""What speaks for the whole team: `ack` as the run starts, and `merge` as it ends."""
+
+from collections.abc import Callable
+from typing import Any
+
+from langchain_core.messages import BaseMessage, HumanMessage
+from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
+
+from warlock_graph._config.config import MERGE, SupervisorConfig
+from warlock_graph._graph.replies import ReplyStream, screen, set_reply
+from warlock_graph._models.agents import AgentCaller
+from warlock_graph._models.chat_model import answer_text
+from warlock_graph._models.history import conversation
+from warlock_graph._models.prompts import merge_prompt
+from warlock_graph._runtime.drivers import Steps, call, in_background
+from warlock_graph._runtime.node_context import NodeContext, blame
+from warlock_graph._state.encoding import as_text
+from warlock_graph.context import Context
+from warlock_graph.declarations import Agent, Block
+from warlock_graph.errors import WarlockError
+from warlock_graph.events import logger
+
+_ACK_HEAD_START = 0.02
+"""Seconds. A function's text then comes before the first decision, however quick the run is."""
+
+Prompt = Callable[[object, Context], list[BaseMessage]]
+
+
+class _Speaker:
+    """A model, an `Agent` or a function of `ctx` that gives text."""
+
+    def __init__(self, role: str, declared: Any, prompt: Prompt) -> None:
+        declared = Agent(declared) if isinstance(declared, Runnable | str) else declared
+        self._role, self._prompt = role, prompt
+        self._speaker = AgentCaller(declared) if isinstance(declared, Agent) else declared
+
+    def _say(self, node: NodeContext, config: RunnableConfig) -> Steps[str | None]:
+        var_child_runnable_config.set(config)
+        with node.run.charging(self._role):
+            said = yield from blame(f"`{self._role}`", self._ask(node.context(), node.named(self._role, config)))
+        if not isinstance(said, str | None):
+            raise WarlockError(f"`{self._role}` must give text, not a {type(said).__name__}.")
+        return said and str.__str__(said)
+
+    def _ask(self, ctx: Context, config: RunnableConfig) -> Steps[Any]:
+        if not isinstance(self._speaker, AgentCaller):
+            said = yield from call(self._speaker, ctx)
+            return answer_text(said) if isinstance(said, BaseMessage) else said
+        return (yield from self._speaker.run(self._prompt(self._speaker.agent.system_prompt, ctx), config)).value
+
+
+class Ack(_Speaker):
+    def __init__(self, supervisor: SupervisorConfig) -> None:
+        super().__init__(
+            "ack",
+            supervisor.ack,
+            lambda prompt, ctx: conversation(str(prompt or ""), [], HumanMessage(as_text(ctx.input))),
+        )
+
+    def __call__(self, node: NodeContext) -> Steps[None]:
+        if self._speaker is not None and node.run.events.wants("supervisor.ack"):
+            waits = 0.0 if isinstance(self._speaker, AgentCaller) else _ACK_HEAD_START
+            yield from in_background(self._send(node), waits)
+
+    def _send(self, node: NodeContext) -> Steps[None]:
+        try:
+            text: str | Block | None = yield from self._say(node, node.config)
+            for middleware in node.supervisor.after_nodes.values():
+                text = (yield from screen(node, middleware, text)) if text and isinstance(text, str) else None
+            if text and isinstance(text, str):
+                node.emit("supervisor.ack", text=text)
+        except Exception as error:
+            logger.warning("No ack was sent: it raised %s.", type(error.__cause__ or error).__name__)
+
+
+class Merge(_Speaker):
+    def __init__(self, supervisor: SupervisorConfig) -> None:
+        super().__init__(MERGE, supervisor.merge, lambda prompt, ctx: merge_prompt(prompt, ctx.input, ctx.answers))
+
+    def __call__(self, node: NodeContext) -> Steps[None]:
+        answers = node.run_state.answers()
+        if len(answers) == 1 and not node.run_state.reply():  # A later intent had nothing to add.
+            set_reply(node, answers[0].text)
+        elif len(answers) > 1 and not node.record.get("over_budget"):
+            stream = ReplyStream(node, {"intent": MERGE, "iteration": node.iterations}, is_reply=True)
+            with stream.opened() as config:
+                if (text := (yield from self._say(node, config))) is None:
+                    raise WarlockError("`merge` gave no reply. Have it return text.")
+                node.update(merged=True, streamed=stream.is_live, message_id=stream.finish(text))
+            node.supervisor.results_in_use.update(each.intent for each in answers)
+            set_reply(node, text)
+        node.update(ask=node.supervisor.ending[1])

@@ -1,0 +1,97 @@
+"""Setting the reply, checking it, and deciding when text may be streamed before `merge` and `after` have seen it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, cast
+
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import merge_configs
+from langgraph.graph import END
+
+from warlock_graph._config.config import IntentConfig
+from warlock_graph._graph.node import unstreamed
+from warlock_graph._graph.slices import set_keys
+from warlock_graph._models.streaming import TokenForwarder
+from warlock_graph._runtime.drivers import Steps
+from warlock_graph._runtime.node_context import NodeContext
+from warlock_graph._state.encoding import encode
+from warlock_graph._state.records import dispatched
+from warlock_graph.declarations import Block, Middleware, Rewrite, StreamFilter
+from warlock_graph.errors import WarlockError
+from warlock_graph.events import STREAMING
+
+
+def set_reply(node: NodeContext, text: str) -> None:
+    node.update(reply=encode(text))
+    key = node.supervisor.reply_key
+    if key in node.supervisor.state_schema.keys and isinstance(node.run_state.state[key], str | None):
+        set_keys(node, {key: text}, "The reply does not fit its state key")
+
+
+def screen(node: NodeContext, middleware: Middleware, text: str) -> Steps[str | Block]:
+    """The text as one `after` hook leaves it."""
+    verdict = verdict_of(middleware, "after", (yield from node.hook(middleware, "after", text)))
+    if isinstance(verdict, Rewrite) and not isinstance(verdict.value, str):
+        raise WarlockError(f"`{type(middleware).__name__}.after` must rewrite the reply as text.")
+    return cast(str | Block, verdict.value if isinstance(verdict, Rewrite) else verdict or text)
+
+
+def verdict_of(middleware: Middleware, hook: str, given: Any) -> Rewrite | Block | None:
+    """A hook that gives False or a bare text may mean to stop something, so that lets nothing through."""
+    if isinstance(given, Rewrite | None) or (isinstance(given, Block) and isinstance(given.reply, str)):
+        return given
+    what = f"`{type(middleware).__name__}.{hook}`"
+    raise WarlockError(f"{what} must return None, Rewrite(...) or Block('a reply'), not this {type(given).__name__}.")
+
+
+def may_be_merged(node: NodeContext, intent: IntentConfig) -> bool:
+    """Whether another answer may join this intent's, so that `merge` would write the reply."""
+    supervisor, declared, decision = node.supervisor, intent.declared, node.record["decision"]
+    if supervisor.merge is None or decision is None:
+        return False
+    goes_on = supervisor.route or supervisor.router
+    ends_run = declared.next == END or (declared.next is None and (declared.sticky or not goes_on))
+    is_last = not supervisor.iterates or (ends_run and supervisor.evaluate is None)
+    return not is_last or len(dispatched(decision)) > 1 or bool(node.run_state.answers())
+
+
+class ReplyStream:
+    """Sends one writer's text as it comes, through the `after` hooks' filters, or holds it for `finish` to send."""
+
+    def __init__(self, node: NodeContext, where: dict[str, Any], *, is_reply: bool, held: bool = False) -> None:
+        self._node, self._where = node, where
+        filters = [each.stream_filter() for each in node.supervisor.after_nodes.values()]
+        self._filters = cast(list[StreamFilter], [each for each in filters if each])
+        # LangGraph's own stream of messages takes tokens straight from the model, past any filter.
+        unfiltered = is_reply and bool(filters) and (None in filters or node.run.inside_graph)
+        self.is_live = not (held or unfiltered)
+        wanted = self.is_live and node.run.events.wants(STREAMING)
+        self._forwarder = TokenForwarder(self._send) if wanted else None
+
+    @contextmanager
+    def opened(self) -> Iterator[RunnableConfig]:
+        """The config to call the writer with."""
+        config = self._node.config if self.is_live else unstreamed(self._node.config)
+        try:
+            yield merge_configs(config, {"callbacks": [self._forwarder]}) if self._forwarder else config
+        finally:
+            if self._forwarder is not None:
+                self._forwarder.close()
+
+    def finish(self, text: str) -> str | None:
+        """Send what is left. Gives the id of the message that carried the text, if any did."""
+        message_id = self._forwarder.finish(text) if self._forwarder else None
+        rest = ""
+        for each in self._filters:
+            rest = each.feed(rest) + each.flush()
+        self._emit(rest)
+        return message_id
+
+    def _send(self, delta: str) -> None:
+        for each in self._filters:
+            delta = each.feed(delta)
+        self._emit(delta)
+
+    def _emit(self, delta: str) -> None:
+        if delta:
+            self._node.emit(STREAMING, delta=delta, **self._where)
