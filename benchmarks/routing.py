@@ -106,7 +106,7 @@ def run_ours(encoder: Remembered, examples: Examples, cases: Cases, **settings: 
     learned = SemanticClassifier(encoder, **settings).learn(examples)
     if (fit := learned.fitted()) is None:
         raise SystemExit("The classifier could not be fitted; the warning above says why.")
-    picks = fit.model.pick(unit_vectors(encoder.embed_documents(texts), len(texts)))
+    picks = fit.model.pick(unit_vectors(encoder.embed_documents(texts), len(texts)), texts)
     names = [*sorted(examples), ""]
     return Outcome(
         in_scope=np.array([intent is not None for _, intent in cases]),

@@ -113,7 +113,7 @@ def test_a_model_that_cannot_load_is_named_and_the_classifier_abstains(tmp_path,
 
 def test_bad_settings_fail_at_once(tmp_path):
     for settings, complaint in [
-        ({"model": ""}, "model must"),
+        ({"model": ""}, "`model` should be"),
         ({"model": tmp_path / "absent"}, "does not exist"),
         ({"model": "./absent"}, "does not exist"),
         ({"model": tmp_path}, "model_file="),

@@ -4,7 +4,6 @@ from langgraph.checkpoint.memory import InMemorySaver
 from pydantic import BaseModel
 
 from warlock_graph import END, Agent, Classification, Classifier, Intent, Orchestrator, Router, Supervisor, WarlockError
-from warlock_graph.routing import scoring
 from warlock_graph.testing import ScriptedModel, tool_call
 
 
@@ -155,7 +154,7 @@ def test_fitting_is_no_part_of_the_latency(form, monkeypatch):
             return self.classify(text)
 
     learner = Learner()
-    monkeypatch.setattr(scoring, "perf_counter", lambda: learner.clock)
+    monkeypatch.setattr("warlock_graph.routing.ladder.perf_counter", lambda: learner.clock)
 
     assert form(desk(classifier=learner)).score([("a", "tech")]).rungs[0].latency == 2
 

@@ -13,6 +13,7 @@ from warlock_graph.cli import INTERRUPTED, sessions
 from warlock_graph.cli.cases import Encoding, IntentColumn, NoIntent, TextColumn, read_cases
 from warlock_graph.cli.conversation import Conversation
 from warlock_graph.cli.drawing import mermaid
+from warlock_graph.cli.learn import learn
 from warlock_graph.cli.parameters import (
     FAILED,
     MISTAKE,
@@ -173,6 +174,9 @@ def score(
         if len(result.failures) == len(result.cases):
             out.error(f"Every case failed, the first with: {result.failures[0].error}")
             raise typer.Exit(FAILED)
+
+
+app.command()(learn)
 
 
 def _conversation(

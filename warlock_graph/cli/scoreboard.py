@@ -1,7 +1,9 @@
 """Shows a score as it is made, and once it is."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 from rich.progress import MofNCompleteColumn, Progress
@@ -16,11 +18,18 @@ WORST = 5
 SAMPLES = 3
 
 
-def score_with_progress(out: Terminal, target: Target, cases: Sequence[tuple[Any, str | None]], context: Any) -> Score:
+@contextmanager
+def progress_bar(out: Terminal, doing: str, total: int) -> Iterator[Callable[[], None]]:
+    """Gives the function that counts one more as done."""
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=out.errors, transient=True, disable=not out.errors.is_terminal) as progress:
-        task = progress.add_task("Scoring", total=len(cases))
-        return target.score(cases, context=context, on_case=lambda _: progress.advance(task))
+    progress = Progress(*columns, console=out.errors, transient=True, disable=not out.errors.is_terminal)
+    with progress if out.errors.is_terminal else nullcontext():
+        yield partial(progress.advance, progress.add_task(doing, total=total))
+
+
+def score_with_progress(out: Terminal, target: Target, cases: Sequence[tuple[Any, str | None]], context: Any) -> Score:
+    with progress_bar(out, "Scoring", len(cases)) as advance:
+        return target.score(cases, context=context, on_case=lambda _: advance())
 
 
 def score_json(score: Score) -> dict[str, Any]:

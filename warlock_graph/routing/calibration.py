@@ -7,6 +7,8 @@ from itertools import groupby
 FOLDS = 5
 Z = 1.282  # a one-sided 90% bound
 USABLE_ERRORS = 2 / 3  # the rest of the allowed errors is kept back, as real messages are harder than examples
+MAX_FITTED = 8000  # declared and learned messages in one fit, whose memory grows with their square
+MAX_DECLARED = 5000  # of those
 
 
 def precision_bound(right: int, answered: int) -> float:
@@ -20,10 +22,10 @@ def examples_needed(precision: float) -> int:
     return math.ceil(Z**2 * precision / (1 - precision))
 
 
-def choose_threshold(picks: Iterable[tuple[float, bool]], precision: float) -> float:
+def choose_threshold(picks: Iterable[tuple[float, bool]], precision: float, usable: float = USABLE_ERRORS) -> float:
     """The confidence to ask of a pick, given held-out `(confidence, was it right)` pairs."""
     ranked = sorted(picks, reverse=True)
-    allowed_error = USABLE_ERRORS * (1 - precision)
+    allowed_error = usable * (1 - precision)
     lowest_shown = None
     right = answered = 0
     for confidence, tied in groupby(ranked, key=lambda pick: pick[0]):

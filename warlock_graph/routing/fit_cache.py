@@ -8,7 +8,9 @@ import hashlib
 import json
 import logging
 import tempfile
+from dataclasses import fields
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -42,11 +44,12 @@ class FitCache:
         """Write the fit whole or not at all. A failure costs only a refit in the next process."""
         name = f"{self._prefix}-{_digest(self._probe.tobytes())}.npz"
         bars = np.array([fit.intents, fit.min_similarity, fit.min_confidence])
+        arrays: dict[str, Any] = {name: array for name, array in vars(fit.model).items() if not name.startswith("_")}
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
                 draft = Path(scratch, name)
-                np.savez(draft, probe=self._probe, bars=bars, **vars(fit.model))
+                np.savez(draft, probe=self._probe, bars=bars, **arrays)
                 draft.replace(self._folder / name)
         except OSError as error:
             logger.warning("Could not cache the semantic classifier's fit in %s: %s", self._folder, error)
@@ -56,9 +59,13 @@ class FitCache:
             probe = saved["probe"]
             if probe.shape != self._probe.shape or np.linalg.norm(probe - self._probe, axis=1).max() > SAME_VECTOR:
                 return None
-            model = Model(saved["weights"], saved["bias"], saved["landmarks"], saved["landmark_labels"])
+            kind: Any = Model
+            if "coefficients" in saved:  # Imported here because it loads scikit-learn, which the other need not.
+                from warlock_graph.routing.kernel import KernelModel as kind
+            model = kind(*(saved[field.name] for field in fields(kind)))
             intents, min_similarity, min_confidence = saved["bars"].tolist()
-        model.pick(self._probe)  # arrays that do not fit together fail here, and not on every message
+        # Arrays that do not fit together fail here, and not on every message.
+        model.pick(self._probe, [""] * len(self._probe))
         return Fit(model, int(intents), min_similarity, min_confidence)
 
 

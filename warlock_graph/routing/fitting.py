@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +26,10 @@ class Picks(NamedTuple):
     similarity: Floats
 
 
+class Picker(Protocol):
+    def pick(self, vectors: Floats, texts: Sequence[str]) -> Picks: ...
+
+
 @dataclass(frozen=True)
 class Model:
     """A logistic regression, with the points that a message is compared to."""
@@ -36,7 +40,7 @@ class Model:
     """Every example, and the centre of each label's examples."""
     landmark_labels: Labels
 
-    def pick(self, vectors: Floats) -> Picks:
+    def pick(self, vectors: Floats, texts: Sequence[str] = ()) -> Picks:
         """The likeliest label of each vector, however unlikely."""
         logits = vectors @ self.weights.T + self.bias
         odds = np.exp(logits - logits.max(axis=1, keepdims=True))
@@ -60,7 +64,7 @@ class Model:
 class Fit:
     """A model and the bars that its picks must clear."""
 
-    model: Model
+    model: Picker
     intents: int
     """Labels below this are intents. The next one, if there is one, is out of scope."""
     min_similarity: float
@@ -68,7 +72,7 @@ class Fit:
 
     def accepts(self, picks: Picks) -> NDArray[np.bool_]:
         """Which picks are safe to answer with."""
-        return _eligible(picks, self.intents, self.min_similarity) & (picks.confidence >= self.min_confidence)
+        return eligible(picks, self.intents, self.min_similarity) & (picks.confidence >= self.min_confidence)
 
 
 def unit_vectors(embedded: Sequence[Sequence[float]], expected: int) -> Floats:
@@ -85,15 +89,15 @@ def fit(vectors: Floats, labels: Sequence[int], intents: int, precision: float) 
     truth = np.asarray(labels, dtype=np.intp)
     model = _train(vectors, truth)
     picks, held_truth, own_similarity = _cross_validate(vectors, truth)
-    min_similarity = _similarity_bar(own_similarity[held_truth < intents], _background(model, vectors, truth))
+    min_similarity = similarity_bar(own_similarity[held_truth < intents], _background(model, vectors, truth))
     if len(model.bias) == 1:
         return Fit(model, intents, min_similarity, 0.0)
-    eligible = _eligible(picks, intents, min_similarity)
-    outcomes = zip(picks.confidence[eligible].tolist(), (picks.labels == held_truth)[eligible].tolist(), strict=True)
+    counted = eligible(picks, intents, min_similarity)
+    outcomes = zip(picks.confidence[counted].tolist(), (picks.labels == held_truth)[counted].tolist(), strict=True)
     return Fit(model, intents, min_similarity, choose_threshold(outcomes, precision))
 
 
-def _eligible(picks: Picks, intents: int, min_similarity: float) -> NDArray[np.bool_]:
+def eligible(picks: Picks, intents: int, min_similarity: float) -> NDArray[np.bool_]:
     return (picks.labels < intents) & (picks.lead >= MIN_LEAD) & (picks.similarity > min_similarity)
 
 
@@ -153,7 +157,7 @@ def _background(model: Model, vectors: Floats, labels: Labels) -> float | None:
     return float(np.median(model.similarity(vectors, others)))
 
 
-def _similarity_bar(own: Floats, background: float | None) -> float:
+def similarity_bar(own: Floats, background: float | None) -> float:
     """Halfway from off-topic to on-topic. Probabilities alone would give any message to some intent."""
     on_topic = float(np.median(own)) if len(own) else 1.0
     if background is not None:

@@ -2,22 +2,25 @@
 
 import asyncio
 import logging
+import os
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
 from importlib.util import find_spec
 from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from langchain_core.embeddings import Embeddings
-from pydantic import Field
+from pydantic import Field, SkipValidation
 
 from warlock_graph._arguments import AS_TEXTS, FilePath, checked, should_be
 from warlock_graph.errors import ConfigError
 from warlock_graph.results import Classification
-from warlock_graph.routing.calibration import FOLDS, examples_needed
+from warlock_graph.routing.calibration import FOLDS, MAX_DECLARED, examples_needed
+from warlock_graph.routing.learned_file import Pair, as_pair, read_learned
 
 if TYPE_CHECKING:
     from warlock_graph.routing.fitting import Fit, Floats
@@ -33,7 +36,8 @@ SLOW_FAILURE_SECONDS = 1.0
 class SemanticClassifier:
     """Picks an intent by its `examples`, and abstains wherever it cannot be right with `precision`.
 
-    `out_of_scope` holds messages that belong to no intent. With `cache_dir`, a fit is kept for later processes.
+    `out_of_scope` holds messages that belong to no intent. `learned` holds `(text, intent or None)` pairs that a model
+    labelled, or names a JSON Lines file of them. With `cache_dir`, a fit is kept for later processes.
     """
 
     def __init__(
@@ -42,6 +46,7 @@ class SemanticClassifier:
         *,
         precision: Annotated[float, Field(gt=0, lt=1)] = 0.97,
         out_of_scope: Annotated[Iterable[str], AS_TEXTS] = (),
+        learned: SkipValidation[str | os.PathLike[str] | Iterable[Sequence[Any]]] = (),
         cache_dir: FilePath | None = None,
     ) -> None:
         if not (find_spec("numpy") and find_spec("sklearn")):
@@ -49,26 +54,46 @@ class SemanticClassifier:
         self.embeddings = embeddings
         self.precision = precision
         self.out_of_scope = _distinct(out_of_scope)
+        self.learned_file = Path(learned).expanduser() if isinstance(learned, str | os.PathLike) else None
+        # The file is missing until the first `warlock-graph learn`, which has to load this classifier to write it.
+        self.awaits_file = self.learned_file is not None and not self.learned_file.exists()
+        self.learned = (
+            [] if self.awaits_file else read_learned(self.learned_file) if self.learned_file else _pairs(learned)
+        )
         self.cache_dir = None if cache_dir is None else Path(cache_dir).expanduser()
 
     def learn(self, examples: Mapping[str, Sequence[str]]) -> "LearnedClassifier":
         """This classifier for one supervisor's intents. Nothing is embedded until the first message."""
-        usable = {intent: distinct for intent, texts in sorted(examples.items()) if (distinct := _distinct(texts))}
-        if not usable:
+        distinct = {intent: _distinct(texts) for intent, texts in sorted(examples.items())}
+        if not any(distinct.values()):
             raise ConfigError(
                 "SemanticClassifier has nothing to learn from: give intents sample messages, "
                 "as in Intent(..., examples=['where is my parcel?', ...])."
             )
-        return LearnedClassifier(self, usable)
+        classifier = LearnedClassifier(self, distinct, self.learned)
+        for _, problem, fix in classifier.findings():
+            logger.warning("%s %s", problem, fix)
+        return classifier
 
 
 class LearnedClassifier:
     """A `SemanticClassifier` with one supervisor's examples. It fits once, on first use, in a thread of its own."""
 
-    def __init__(self, settings: SemanticClassifier, examples: Mapping[str, Sequence[str]]) -> None:
-        self._settings = settings
-        self._examples = examples
-        self._intents = list(examples)
+    def __init__(
+        self, settings: SemanticClassifier, examples: Mapping[str, Sequence[str]], learned: Sequence[Pair]
+    ) -> None:
+        self.settings = settings
+        self._declared = examples
+        self._examples = {intent: texts for intent, texts in examples.items() if texts}
+        self._unknown = Counter(intent for _, intent in learned if intent is not None and intent not in examples)
+        declared = [text for texts in (*examples.values(), settings.out_of_scope) for text in texts]
+        self._learned = _new_pairs((pair for pair in learned if pair[1] not in self._unknown), declared)
+        self._intents = [*self._examples, *sorted({to for _, to in self._learned if to and not examples[to]})]
+        if self._learned and len(declared) > MAX_DECLARED:
+            raise ConfigError(
+                f"With `learned`, a SemanticClassifier takes at most {MAX_DECLARED:,} examples. "
+                f"This one has {len(declared):,}: move the rest into `learned`, or leave `learned` out."
+            )
         self._lock = threading.Lock()
         self._attempt: Future[Fit | None] | None = None
         self._retry_at = 0.0
@@ -79,7 +104,7 @@ class LearnedClassifier:
             return None
         try:
             # Not embed_query: some encoders put queries in another space than the examples.
-            return self._decide(fit, self._settings.embeddings.embed_documents([text]))
+            return self._decide(fit, text, self.settings.embeddings.embed_documents([text]))
         except Exception as error:
             _log_failure("embed a message", error)
             return None
@@ -90,7 +115,7 @@ class LearnedClassifier:
         if not (text := _clean(text)) or not (fit := await asyncio.shield(asyncio.wrap_future(self._fitting()))):
             return None
         try:
-            return self._decide(fit, await self._settings.embeddings.aembed_documents([text]))
+            return self._decide(fit, text, await self.settings.embeddings.aembed_documents([text]))
         except Exception as error:
             _log_failure("embed a message", error)
             return None
@@ -101,7 +126,7 @@ class LearnedClassifier:
 
     def shortfall(self) -> str | None:
         """Why the examples are too few to support `precision`, and how many to add. None if they are enough."""
-        precision = self._settings.precision
+        precision = self.settings.precision
         total = sum(map(len, self._examples.values()))
         thin = {intent: FOLDS - len(texts) for intent, texts in self._examples.items() if len(texts) < FOLDS}
         missing = max(examples_needed(precision) - total, sum(thin.values()))
@@ -113,6 +138,21 @@ class LearnedClassifier:
             f"The semantic classifier has too few distinct examples ({total}) to support precision={precision}, "
             f"so it answers only the clearest messages: add at least {missing} more{where}."
         )
+
+    def findings(self) -> Iterator[tuple[str, str, str]]:
+        """What of `learned` goes unused, each as a code, the problem and the fix."""
+        if self.settings.awaits_file:
+            problem = f"The learned file {self.settings.learned_file} does not exist, so only the examples are used."
+            yield "LEARNED_FILE_MISSING", problem, "Write it with `warlock-graph learn`, or correct the path."
+        if self._unknown:
+            names = ", ".join(f"{name[:80]!r} ({count})" for name, count in self._unknown.most_common(5))
+            more = f" and {len(self._unknown) - 5} more" if len(self._unknown) > 5 else ""
+            problem = f"Learned messages are skipped because their label is not an intent: {names}{more}."
+            yield "UNKNOWN_LEARNED_INTENT", problem, "Give them an intent's present name, or remove them."
+
+    def with_learned(self, learned: Sequence[Pair]) -> "LearnedClassifier":
+        """The same classifier, had it been given these labels."""
+        return LearnedClassifier(self.settings, self._declared, learned)
 
     def _fitting(self) -> "Future[Fit | None]":
         with self._lock:
@@ -136,33 +176,51 @@ class LearnedClassifier:
 
     def _load_or_fit(self) -> "Fit":
         from warlock_graph.routing.fit_cache import FitCache
-        from warlock_graph.routing.fitting import fit
 
-        settings = self._settings
+        settings = self.settings
         groups = [*self._examples.values(), settings.out_of_scope]
         texts = [text for group in groups for text in group]
         cache = None
         if settings.cache_dir is not None:
-            key = [self._intents, groups, settings.precision, _encoder_name(settings.embeddings)]
+            key: list[object] = [self._intents, groups, settings.precision, _encoder_name(settings.embeddings)]
+            key += [self._learned] if self._learned else []
             probes = [max(texts, key=len), *texts[:: len(texts) // PROBES + 1]]
             cache = FitCache(settings.cache_dir, key, self._embed(probes))
             if saved := cache.load():
                 return saved
         labels = [label for label, group in enumerate(groups) for _ in group]
-        fresh = fit(self._embed(texts), labels, len(self._intents), settings.precision)
+        fresh = self._fit(texts, labels)
         if cache:
             cache.save(fresh)
         return fresh
 
+    def _fit(self, texts: list[str], labels: list[int]) -> "Fit":
+        from warlock_graph.routing.fitting import fit
+
+        vectors, precision, with_examples = self._embed(texts), self.settings.precision, len(self._examples)
+        if self._learned:
+            from warlock_graph.routing.learning import Labelled, fit_learned
+
+            number = {intent: label for label, intent in enumerate([*self._intents, None])}
+            declared = Labelled.of(
+                texts, vectors, [label if label < with_examples else number[None] for label in labels]
+            )
+            messages = [text for text, _ in self._learned]
+            learned = Labelled.of(messages, self._embed(messages), [number[to] for _, to in self._learned])
+            if better := fit_learned(declared, learned, len(self._intents), precision):
+                return better
+            logger.warning("The semantic classifier ignores its learned labels, which make it worse on its examples.")
+        return fit(vectors, labels, with_examples, precision)
+
     def _embed(self, texts: list[str]) -> "Floats":
         from warlock_graph.routing.fitting import unit_vectors
 
-        return unit_vectors(self._settings.embeddings.embed_documents(texts), len(texts))
+        return unit_vectors(self.settings.embeddings.embed_documents(texts), len(texts))
 
-    def _decide(self, fit: "Fit", embedded: list[list[float]]) -> Classification | None:
+    def _decide(self, fit: "Fit", text: str, embedded: list[list[float]]) -> Classification | None:
         from warlock_graph.routing.fitting import unit_vectors
 
-        picks = fit.model.pick(unit_vectors(embedded, 1))
+        picks = fit.model.pick(unit_vectors(embedded, 1), [text])
         if not fit.accepts(picks)[0]:
             return None
         intent = self._intents[picks.labels[0]]
@@ -175,9 +233,34 @@ def _clean(text: str) -> str:
     return text.replace("\0", " ").strip()[:MAX_CHARACTERS].encode("utf-8", "replace").decode()
 
 
+def wording(text: str) -> str:
+    """What two copies of one message have in common."""
+    return " ".join(text.casefold().split())
+
+
+def _pairs(learned: Any) -> list[Pair]:
+    wanted = "SemanticClassifier's `learned` should be (text, intent or None) pairs, or the path of a file of them"
+    if not isinstance(learned, Iterable) or isinstance(learned, bytes | Mapping):
+        raise ConfigError(f"{wanted}, not this {type(learned).__name__}.")
+    pairs = []
+    for number, item in enumerate(learned, 1):
+        try:
+            pairs.append(as_pair(item))
+        except ValueError as problem:
+            raise ConfigError(f"{wanted}. In item {number}, {problem}.") from None
+    return pairs
+
+
+def _new_pairs(learned: Iterable[Pair], declared: Iterable[str]) -> list[Pair]:
+    """Each message once, with its last label. A declared example keeps the label that it was declared with."""
+    taken = {"", *map(wording, declared)}
+    by_wording = {wording(_clean(text)): (_clean(text), intent) for text, intent in learned}
+    return [pair for key, pair in by_wording.items() if key not in taken]
+
+
 def _distinct(texts: Iterable[str]) -> tuple[str, ...]:
     """Sorted, without blanks or repeats: a repeat would vouch for its own copy in cross-validation."""
-    by_wording = {" ".join(text.casefold().split()): text for text in sorted(map(_clean, texts)) if text}
+    by_wording = {wording(text): text for text in sorted(map(_clean, texts)) if text}
     return tuple(sorted(by_wording.values()))
 
 

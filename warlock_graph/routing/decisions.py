@@ -1,0 +1,35 @@
+"""Reads back what models decided in stored turns, as labels to learn from."""
+
+from warlock_graph._config.config import SupervisorConfig
+from warlock_graph._runtime.drivers import Steps
+from warlock_graph._sessions.listing import sessions
+from warlock_graph._sessions.session import Session, SessionSettings
+from warlock_graph._state.encoding import decode
+from warlock_graph._state.records import RUN, TURN, RunRecord, TurnRecord
+from warlock_graph.routing.learned_file import Pair
+
+
+def decisions(settings: SessionSettings) -> Steps[list[Pair]]:
+    """Oldest first, each pair once."""
+    found: list[tuple[float, Pair]] = []
+    for session_id in (yield from sessions(settings, None, None)):
+        for turn in (yield from Session(settings, session_id).clean_turns()):
+            if pair := _label_in(settings.supervisor, turn.values[TURN], turn.values[RUN]):
+                found.append((turn.values[TURN]["started"], pair))
+    return list(dict.fromkeys(pair for _, pair in sorted(found, key=lambda each: each[0])))
+
+
+def _label_in(supervisor: SupervisorConfig, turn: TurnRecord, run: RunRecord) -> Pair | None:
+    if not run["iterations"] or run.get("blocked"):
+        return None
+    decision, outcomes = run["iterations"][0]["decision"], run["iterations"][0]["outcomes"].values()
+    if not decision.get("by_model") or len(decision["next"]) != 1:
+        return None
+    # "Yes, that one" means nothing without the messages before it.
+    if turn.get("had_history") and supervisor.history_window.router != 0:
+        return None
+    # An intent that passed the work on, or gave it back, was the wrong pick.
+    if any(decode(outcome.get("handoffs", [])) for outcome in outcomes):
+        return None
+    text = decode(turn["input"])
+    return (text, decision["next"][0]) if isinstance(text, str) and text.strip() else None

@@ -1,0 +1,131 @@
+"""Fits declared examples together with learned labels, some of which are wrong.
+
+Only the declared examples are trusted. Each is held out in turn, and how they fare decides both how much the learned
+labels count and where the bars stand. Nothing else may depend on their labels: dropping the learned labels that they
+contradict would let each example vouch for itself, and the bars would come out far too low.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import cho_solve, cholesky, solve_triangular  # type: ignore[import-untyped]
+from scipy.special import log_softmax  # type: ignore[import-untyped]
+
+from warlock_graph.routing.calibration import MAX_FITTED, USABLE_ERRORS, choose_threshold
+from warlock_graph.routing.fitting import Fit, Floats, Labels, eligible, similarity_bar
+from warlock_graph.routing.kernel import Kernel, KernelModel, picks_from, unit
+
+DECLARED_NOISE = 0.1
+LEARNED_NOISES = (0.3, 1.0, 3.0, 10.0)  # the higher, the less a learned label counts
+IGNORED = 1e4
+SAME_LOSS = 0.01  # learned labels are trusted until the examples show that they do more harm than this
+NEAR_DUPLICATE = 0.95
+BLOCK = 500
+
+
+class Labelled(NamedTuple):
+    texts: Sequence[str]
+    vectors: Floats
+    labels: Labels
+
+    @classmethod
+    def of(cls, texts: Sequence[str], vectors: Floats, labels: Sequence[int]) -> "Labelled":
+        return cls(texts, vectors, np.asarray(labels, dtype=np.intp))
+
+
+class _Solution(NamedTuple):
+    coefficients: Floats
+    held_out: Floats
+    """Each declared example's scores from the model that was fitted to all the other messages."""
+    agrees: Labels
+    """Each training message's label, or -1 where the model prefers another."""
+
+
+def fit_learned(declared: Labelled, learned: Labelled, intents: int, precision: float) -> Fit | None:
+    """None if the declared examples fare better without the learned labels."""
+    kept = _varied(learned, declared.vectors.mean(axis=0), MAX_FITTED - len(declared.labels))
+    texts = [*(learned.texts[row] for row in kept), *declared.texts]
+    kernel = Kernel.of(np.vstack([learned.vectors[kept], declared.vectors]), texts)
+    labels = np.concatenate([learned.labels[kept], declared.labels])
+    # A label's only example is never held out.
+    judges = np.flatnonzero(np.bincount(declared.labels)[declared.labels] > 1)
+    truth = declared.labels[judges]
+
+    *tried, unlearned = _solutions(kernel, texts, labels, len(kept), intents + 1)
+    losses = [_loss(each.held_out[judges], truth) for each in (*tried, unlearned)]
+    best = next((each for each, loss in zip(tried, losses, strict=False) if loss <= min(losses) + SAME_LOSS), None)
+    if best is None:
+        return None
+    model = KernelModel(kernel.vectors, kernel.word_ids, kernel.word_starts, best.coefficients, best.agrees)
+
+    def similarity(to: Labels) -> Floats:
+        return model.similarity(declared.vectors[judges], to, own_rows=len(kept) + judges)
+
+    scores = best.held_out[judges]
+    picks = picks_from(scores, similarity(scores.argmax(axis=1)))
+    others = _other_labels(truth, np.unique(declared.labels))
+    background = None if others is None else float(np.median(similarity(others)))
+    min_similarity = similarity_bar(similarity(truth)[truth < intents], background)
+    counted, right = eligible(picks, intents, min_similarity), picks.labels == truth
+    outcomes = zip(picks.confidence[counted].tolist(), right[counted].tolist(), strict=True)
+    # Messages like an example were answered locally and so never learned, which makes a held-out example look harder
+    # than a new message is. The more that learning helps, the truer that is, and the less need be kept back.
+    cured = 1 - (~right).sum() / max((unlearned.held_out[judges].argmax(axis=1) != truth).sum(), 1)
+    usable = USABLE_ERRORS + max(float(cured), 0) / 2
+    return Fit(model, intents, min_similarity, choose_threshold(outcomes, precision, usable))
+
+
+def _varied(learned: Labelled, mean: Floats, room: int) -> Labels:
+    """The rows to learn from: each label's latest in turn, without near-duplicates, so that no label swamps them."""
+    meanings = unit(learned.vectors - mean)
+
+    def distinct(label: int) -> Iterator[int]:
+        rows = np.flatnonzero(learned.labels == label)[::-1]
+        seen, count = np.empty_like(meanings[: min(len(rows), room)]), 0
+        for row in rows:
+            if count < len(seen) and (seen[:count] @ meanings[row]).max(initial=0) < NEAR_DUPLICATE:
+                seen[count], count = meanings[row], count + 1
+                yield row
+
+    in_turn = (
+        row for rows in zip_longest(*map(distinct, np.unique(learned.labels))) for row in rows if row is not None
+    )
+    return np.fromiter((row for _, row in zip(range(room), in_turn, strict=False)), dtype=np.intp)
+
+
+def _solutions(kernel: Kernel, texts: list[str], labels: Labels, learned: int, width: int) -> Iterator[_Solution]:
+    """One for each level of trust in the first `learned` rows, the last with none."""
+    count, targets = len(labels), np.eye(width, dtype=np.float32)[labels]
+    likeness = np.empty((count, count), dtype=np.float32, order="F")
+    for start in range(0, count, BLOCK):
+        likeness[:, start : start + BLOCK] = kernel(
+            kernel.vectors[start : start + BLOCK], texts[start : start + BLOCK]
+        ).T
+    factor, is_learned = np.empty_like(likeness), np.arange(count) < learned
+    for level in (*LEARNED_NOISES, IGNORED):
+        noise = np.where(is_learned, level, DECLARED_NOISE).astype(np.float32)
+        factor[:] = likeness
+        factor[np.diag_indices(count)] += noise
+        factor = cholesky(factor, lower=True, overwrite_a=True, check_finite=False)
+        coefficients = cho_solve((factor, True), targets, check_finite=False)
+        # Leaving one out needs only the inverse's diagonal, and the last rows' part of that needs only the last block.
+        inverse = solve_triangular(factor[learned:, learned:], np.eye(count - learned, dtype=np.float32), lower=True)
+        held_out = targets[learned:] - coefficients[learned:] / np.square(inverse).sum(axis=0)[:, None]
+        agrees = ~is_learned | ((likeness @ coefficients).argmax(axis=1) == labels)
+        yield _Solution(coefficients, held_out, np.where(agrees, labels, -1))
+
+
+def _loss(scores: Floats, truth: Labels) -> float:
+    """Log loss at the temperature that suits these scores best. It is far steadier than a count of mistakes."""
+    if not len(rows := np.arange(len(truth))):
+        return 0.0
+    return min(-float(log_softmax(scores / each, axis=1)[rows, truth].mean()) for each in np.geomspace(0.03, 0.15, 6))
+
+
+def _other_labels(truth: Labels, known: Labels) -> Labels | None:
+    """For each example a label that is not its own, spread over all of them."""
+    if len(known) == 1 or not len(truth):
+        return None
+    return known[(np.searchsorted(known, truth) + 1 + np.arange(len(truth)) % (len(known) - 1)) % len(known)]
