@@ -136,15 +136,14 @@ def test_context_reaches_a_nested_graph_as_runtime_context(run):
     assert run(replying(replying(graph)), "a", context={"user": "ada"}).reply == "ada"
 
 
-def test_a_tool_that_hands_off_to_the_parent_graph_is_not_taken_for_success(run):
+def test_a_tool_that_hands_off_to_no_intent_is_not_taken_for_success(run):
     @tool
     def transfer() -> Command:
         """Hand over to another agent."""
         return Command(goto="elsewhere", graph=Command.PARENT)
 
     result = run(replying(create_agent(ScriptedModel([tool_call("transfer")]), [transfer])), "a")
-    assert result.error is not None
-    assert result.error.code == "SUPERVISOR_INTENT_FAILED"
+    assert (result.error.code, "'elsewhere'" in str(result.error)) == ("SUPERVISOR_INVALID_ROUTE", True)
 
 
 def test_a_nested_supervisor_gets_the_input_and_history_and_gives_its_data(run):

@@ -1,44 +1,56 @@
 """How an intent's answer becomes its slice of the state, and how slices are folded into keys that have reducers."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
-from warlock_graph._config.config import IntentConfig
-from warlock_graph._models.agents import Answer
+from warlock_graph._config.targets import first_collision
+from warlock_graph._graph.nodes.decide import collision_error
+from warlock_graph._models.answers import Answer
 from warlock_graph._models.chat_model import parse_object
 from warlock_graph._models.intent_runners import IntentRunner
+from warlock_graph._models.shared_state import Write, checked_write, typed_update
 from warlock_graph._runtime.drivers import Steps
-from warlock_graph._runtime.node_context import NodeContext
+from warlock_graph._runtime.node_context import CallbackFailed, NodeContext
 from warlock_graph._state.encoding import decode, encode, plain
-from warlock_graph._state.keys import Key, type_of
+from warlock_graph._state.keys import Key
 from warlock_graph._state.records import OutcomeRecord, Values, intent_of
-from warlock_graph.errors import SCHEMA_FAILED, WarlockError
+from warlock_graph.errors import SCHEMA_FAILED, STATE_COLLISION, WarlockError
 
 
 def merge_answer(node: NodeContext, runner: IntentRunner, answer: Answer, outcome: OutcomeRecord) -> Values:
     """Fill in the outcome, and give the writes of its slice."""
-    state_schema, intent = node.supervisor.state_schema, node.supervisor.intents[runner.name]
+    state_schema = node.supervisor.state_schema
     try:
-        if (typed := _slice(intent, runner, answer)) is None:
-            outcome["output"], outcome["text"] = encode(plain(answer.value, lenient=True)), encode(answer.text)
-            return {}
-        shared = {name: plain(value) for name, value in typed.items() if state_schema.keys[name].reducer}
-        own = {name: state_schema.keys[name].store(value) for name, value in typed.items() if name not in shared}
-        if state_schema.model is not None and own:
-            state_schema.view({**node.run_state.state, **own})
+        typed = _slice(node, runner, answer)
+        shared = {name: plain(value) for name, value in (typed or {}).items() if state_schema.keys[name].reducer}
+        own = {
+            name: state_schema.keys[name].store(value) for name, value in (typed or {}).items() if name not in shared
+        }
+        writes = [checked_write(state_schema, each) for each in answer.writes if each.key not in own]
+        replaced = {each.key: each.value for each in writes if each.whole or not state_schema.keys[each.key].reducer}
+        if state_schema.model is not None and (own or replaced):
+            state_schema.view({**node.run_state.state, **replaced, **own})
     except Exception:
         outcome["output"], outcome["merged"] = encode(plain(answer.value, lenient=True)), []
         raise
-    streamed = intent.declared.stream_to
+    if writes:
+        outcome["updates"] = encode([list(each) for each in writes])
+    if typed is None:
+        outcome["output"], outcome["text"] = encode(plain(answer.value, lenient=True)), encode(answer.text)
+        return {}
+    streamed = runner.declared.stream_to
     outcome["output"] = encode(plain(typed.get(streamed)) if streamed else own | shared)
-    outcome["merged"], outcome["shared"] = list(typed), encode(shared)
+    outcome["merged"], outcome["shared"] = list(typed), encode({} if answer.is_state else shared)
     return {
         channel: encode(value) for name, value in own.items() for channel in {name, state_schema.keys[name].channel}
     }
 
 
-def _slice(intent: IntentConfig, runner: IntentRunner, answer: Answer) -> dict[str, Any] | None:
-    value, schema, streamed = answer.value, intent.schema, intent.declared.stream_to
+def _slice(node: NodeContext, runner: IntentRunner, answer: Answer) -> dict[str, Any] | None:
+    value, schema, streamed = answer.value, runner.output, runner.declared.stream_to
     if streamed is not None:
         text = answer.text if answer.text is not None else value
         if not isinstance(text, str | None):
@@ -46,25 +58,72 @@ def _slice(intent: IntentConfig, runner: IntentRunner, answer: Answer) -> dict[s
         return {} if text is None else {streamed: text}
     if schema is None:
         return None
-    if value is None and runner.is_function:
+    if (value is None and runner.is_function) or (answer.handoffs and isinstance(value, str | None)):
         return {}
-    given = parse_object(value) if isinstance(value, str) and not runner.is_function else value
-    return schema.cut(given, from_model=not runner.is_function)
+    given = parse_object(value or "") if isinstance(value, str | None) and not runner.is_function else value
+    state_schema, state = node.supervisor.state_schema, node.run_state.state
+    return schema.cut(given, from_model=not runner.is_function, state_schema=state_schema, state=state)
 
 
 def fold_shared_keys(node: NodeContext, outcomes: Mapping[str, OutcomeRecord]) -> Steps[None]:
     """Reducers run here rather than in a channel, so that they see decision order and may raise."""
-    for intent, outcome in outcomes.items():
-        schema = node.supervisor.intents[intent_of(intent)].schema
+    keys, start = node.supervisor.state_schema.keys, node.run_state.state
+    by_agents = {who: [Write(*each) for each in decode(outcomes[who].get("updates")) or ()] for who in outcomes}
+    if any(by_agents.values()):
+        written = {who: {*(outcomes[who]["merged"] or ()), *(each.key for each in by_agents[who])} for who in outcomes}
+        if collision := first_collision(node.supervisor, written):
+            raise collision_error(collision)
+    for who, outcome in outcomes.items():
+        as_it_found_them = node.run_state.state
+        for name, value, whole in by_agents[who]:
+            if keys[name].reducer and not whole:
+                yield from _reduce(node, keys[name], typed_update(keys[name], value))
+            elif keys[name].reducer and as_it_found_them[name] != start[name]:
+                update = yield from _update_between(node, keys[name], start[name], value, intent_of(who))
+                yield from _reduce(node, keys[name], update)
+            else:
+                set_keys(node, {name: value}, f"Intent {intent_of(who)!r} wrote an invalid value")
+        schema = node.supervisor.intents[intent_of(who)].schema
         for name, update in decode(outcome["shared"]).items():
-            key, current = node.supervisor.state_schema.keys[name], node.run_state.state[name]
-            assert key.reducer is not None
-            if update is None:
-                continue
-            if current is not None:
-                typed = Key(name, [type_of(schema.model.model_fields[name])]).load(update) if schema else update
-                update = yield from node.callback(f"The reducer of {name!r}", key.reducer, key.load(current), typed)
-            set_keys(node, {name: update}, f"The reducer of {name!r} gave an invalid value")
+            yield from _reduce(node, keys[name], schema.updates[name].load(update) if schema else update)
+
+
+def _reduce(node: NodeContext, key: Key, update: Any) -> Steps[None]:
+    if update is not None:
+        value = yield from _reduced(node, key, node.run_state.state[key.name], update)
+        set_keys(node, {key.name: value}, f"The reducer of {key.name!r} gave an invalid value")
+
+
+def _reduced(node: NodeContext, key: Key, current: Any, update: Any) -> Steps[Any]:
+    assert key.reducer is not None
+    if current is None:
+        return update
+    return (yield from node.callback(f"The reducer of {key.name!r}", key.reducer, key.load(current), update))
+
+
+def _update_between(node: NodeContext, key: Key, start: Any, end: Any, intent: str) -> Steps[Any]:
+    """A graph gives a key's whole value. To join that with a sibling's write takes the update that leads to it."""
+    wanted = key.load(end)
+    for update in (typed_update(key, each) for each in _differences(start, end)):
+        with suppress(CallbackFailed, ValueError):
+            reached = key.load((yield from _reduced(node, key, start, update)))
+            if reached == wanted or (isinstance(reached, float) and math.isclose(reached, wanted or 0)):
+                return update
+    raise WarlockError(
+        f"Intent {intent!r} replaced the key {key.name!r} in the iteration in which another wrote to it, and its "
+        "reducer cannot join the two. Run them one after another.",
+        STATE_COLLISION,
+    )
+
+
+def _differences(start: Any, end: Any) -> Iterator[Any]:
+    if isinstance(start, list | str) and isinstance(end, type(start)):
+        yield end[len(start) :]
+    elif isinstance(start, dict) and isinstance(end, dict):
+        yield {name: value for name, value in end.items() if name not in start or start[name] != value}
+    elif isinstance(start, int | float | Decimal) and isinstance(end, type(start)):
+        yield end - start  # type: ignore[operator]
+    yield end
 
 
 def set_keys(node: NodeContext, patch: Any, what: str) -> None:

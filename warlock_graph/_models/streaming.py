@@ -9,6 +9,7 @@ from langchain_core.outputs import LLMResult
 from langgraph.constants import TAG_NOSTREAM
 
 from warlock_graph._langgraph import StreamingHandler, is_inside_tool
+from warlock_graph._models.reasoning import ReasoningFilter, without_reasoning
 from warlock_graph._state.messages import text_of
 
 
@@ -18,29 +19,37 @@ class TokenForwarder(StreamingHandler):
 
     def __init__(self, forward: Callable[[str], None]) -> None:
         self._forward: Callable[[str], None] | None = forward
-        self._calls: set[UUID] = set()
-        self._streamed = False
+        self._calls: dict[UUID, ReasoningFilter] = {}
+        self._sent: dict[UUID, list[str]] = {}
+        self._last_is_answer = True
         self._last: BaseMessage | None = None
 
     def on_chat_model_start(self, serialized: Any, messages: Any, *, run_id: UUID, **kwargs: Any) -> None:
         if TAG_NOSTREAM not in (kwargs.get("tags") or ()) and not is_inside_tool(kwargs.get("metadata") or {}):
-            self._calls.add(run_id)
+            self._calls[run_id] = ReasoningFilter()
 
     def on_llm_new_token(self, token: Any, *, run_id: UUID, chunk: Any = None, **kwargs: Any) -> None:
         delta = text_of(chunk.message) if hasattr(chunk, "message") else token
-        if self._forward and run_id in self._calls and isinstance(delta, str) and delta:
-            self._streamed = True
-            self._forward(delta)
+        if run_id in self._calls and isinstance(delta, str):
+            self._send(run_id, self._calls[run_id].feed(delta))
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
         if run_id in self._calls and response.generations and response.generations[0]:
+            self._send(run_id, self._calls.pop(run_id).flush())
             self._last = getattr(response.generations[0][0], "message", None)
+            self._last_is_answer = run_id in self._sent and not getattr(self._last, "tool_calls", None)
 
     def finish(self, text: str) -> str | None:
-        """Forward a text that came whole, as from a cache. Gives the id of the message that carried it, if any did."""
-        if self._forward and text and not self._streamed:
+        """Forward a text that no call streamed, as from a cache or a tool. Gives the id of the message that had it."""
+        streamed = ["".join(deltas) for deltas in self._sent.values()]
+        if self._forward and text and not (streamed and self._last_is_answer) and text not in streamed:
             self._forward(text)
-        return self._last.id if self._last is not None and text_of(self._last) == text else None
+        return self._last.id if self._last is not None and without_reasoning(text_of(self._last)) == text else None
+
+    def _send(self, run_id: UUID, delta: str) -> None:
+        if self._forward and delta:
+            self._sent.setdefault(run_id, []).append(delta)
+            self._forward(delta)
 
     def close(self) -> None:
         self._forward = None

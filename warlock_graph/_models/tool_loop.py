@@ -1,74 +1,87 @@
-"""An `Agent` with tools, as a `create_agent` graph. It is imported on first use, as `langchain` is slow to load."""
+"""An `Agent` that needs a loop, as a `create_agent` graph. It is imported on first use: `langchain` is slow to load."""
 
 import inspect
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import wraps
 from typing import Any
 
 from langchain.agents import create_agent
-from langchain.agents.middleware import AgentMiddleware, ModelResponse
-from langchain.agents.structured_output import ProviderStrategy, StructuredOutputValidationError, ToolStrategy
-from langchain_core.runnables import Runnable
+from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
+from langchain_core.messages import BaseMessage, SystemMessage
+from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import StructuredTool
-from langgraph.constants import TAG_NOSTREAM
 
-from warlock_graph._langgraph import without_durability
-from warlock_graph._models.chat_model import object_in, raise_if_unusable
-from warlock_graph._models.json_schemas import Schema
-from warlock_graph._runtime.drivers import block_on
-from warlock_graph.declarations import Agent
+from warlock_graph._langgraph import is_bound_to_a_loop
+from warlock_graph._models import agent_middleware as ours
+from warlock_graph._models.answers import Answer
+from warlock_graph._models.handoffs import exit_name
+from warlock_graph._models.json_schemas import Schema, strict_form
+from warlock_graph._models.messages_graph import MessagesGraph
+from warlock_graph._models.shared_state import SharedState
+from warlock_graph._runtime.drivers import Steps, block_on
+from warlock_graph._state.encoding import as_text
+from warlock_graph.declarations import Agent, Handoff
+from warlock_graph.errors import INTENT_FAILED, WarlockError
 
-_STRATEGIES: dict[str | None, Any] = {
-    None: dict,  # LangChain chooses.
-    "json_schema": ProviderStrategy,
-}
+
+class ToolLoop(MessagesGraph):
+    def __init__(self, agent: Agent, model: Any, schema: Schema | None, exits: Mapping[str | None, str]) -> None:
+        """`exits` describes each intent that it may hand off to, and under None the way back."""
+        tool_calls = ours.ToolCalls(agent.confirm)
+        graph = create_agent(
+            model,
+            [*map(_in_both_forms, agent.tools), *(_exit_tool(*each) for each in exits.items())],
+            response_format=schema and _strategy(schema, agent.method),
+            middleware=[
+                ours.ModelCalls(),
+                tool_calls,
+                *agent.middleware,
+                *[ours.PastRetries()] * bool(agent.middleware),
+            ],
+            name=agent.name and re.sub(r"[^\w-]", "_", agent.name, flags=re.ASCII),  # OpenAI refuses other names.
+        )
+        tool_calls.own_keys = set(graph.channels)
+        super().__init__(graph)
+
+    def answer(self, messages: Sequence[BaseMessage], shared: SharedState, config: RunnableConfig) -> Steps[Answer]:
+        # Middleware takes the system prompt from the request, and may summarise whatever is in `messages`.
+        system = messages[0] if isinstance(messages[0], SystemMessage) else None
+        config = {**config, "configurable": {**config.get("configurable", {}), ours.SYSTEM: system, ours.STATE: shared}}
+        answer, state = yield from self.run(messages[1:] if system else messages, shared, config)
+        return replace(
+            answer,
+            handoffs=[*answer.handoffs, *ours.handoffs_in(state)],
+            writes=[*ours.writes_in(state, shared.schema), *answer.writes],
+        )
+
+    def has_handed_off(self, state: Mapping[str, Any]) -> bool:
+        return ours.has_stopped(state)
 
 
-def tool_loop(agent: Agent, model: Any, schema: Schema | None) -> Runnable[Any, Any]:
-    """It is given a JSON schema rather than a class, so that its checkpoints name no class of the user's."""
-    return create_agent(
-        model,
-        [_in_both_forms(tool) for tool in agent.tools],
-        response_format=schema and _STRATEGIES.get(agent.method, ToolStrategy)(schema),
-        middleware=[_LikeOtherAgents()],
-        name=agent.name and re.sub(r"[^\w-]", "_", agent.name, flags=re.ASCII),  # OpenAI refuses other names.
+def _strategy(schema: Schema, method: str | None) -> Any:
+    """It is a JSON schema rather than a class, so that the loop's checkpoints name no class of the user's."""
+    # For a provider's own format LangChain insists on strict mode, which would empty a `dict[str, int]`.
+    if method not in (None, "json_schema") or strict_form(schema) is None:
+        return ToolStrategy(schema)
+    return ProviderStrategy(schema) if method else dict(schema)
+
+
+def _exit_tool(target: str | None, description: str) -> StructuredTool:
+    def leave(note: Any = None, **_: Any) -> tuple[str, Handoff]:
+        handoff = Handoff(target, as_text(note) if note else None)
+        return "Handed back." if target is None else f"Transferred to {target}.", handoff
+
+    note = {"type": "string", "description": "What the next one needs to know, beyond the conversation."}
+    return StructuredTool(
+        name=exit_name(target),
+        description=description,
+        args_schema={"type": "object", "properties": {"note": note}},
+        func=leave,
+        response_format="content_and_artifact",
+        return_direct=True,
     )
-
-
-class _LikeOtherAgents(AgentMiddleware[Any, Any]):
-    """Reads untidy answers as an agent without tools does, and keeps models inside tools out of the reply's stream."""
-
-    def wrap_model_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
-        try:
-            return handler(request)
-        except Exception as error:
-            return _reread(error)
-
-    async def awrap_model_call(self, request: Any, handler: Callable[[Any], Awaitable[Any]]) -> Any:
-        try:
-            return await handler(request)
-        except Exception as error:
-            return _reread(error)
-
-    def wrap_tool_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
-        return handler(_set_apart(request))
-
-    async def awrap_tool_call(self, request: Any, handler: Callable[[Any], Awaitable[Any]]) -> Any:
-        return await handler(_set_apart(request))
-
-
-def _reread(error: Exception) -> ModelResponse[Any]:
-    if isinstance(error, StructuredOutputValidationError):
-        return ModelResponse([error.ai_message], structured_response=object_in(error.ai_message))
-    raise_if_unusable(error)
-    raise error
-
-
-def _set_apart(request: Any) -> Any:
-    config = request.runtime.config  # Made for this one tool call.
-    config.update(without_durability(config), tags=[*config.get("tags", ()), TAG_NOSTREAM])
-    return request
 
 
 def _in_both_forms(tool: Any) -> Any:
@@ -79,6 +92,9 @@ def _in_both_forms(tool: Any) -> Any:
 
     @wraps(coroutine)
     def blocking(*args: Any, **kwargs: Any) -> Any:
+        if is_bound_to_a_loop(tool):
+            message = f"The tool {tool.name!r} belongs to an open MCP session. Use aexecute(), on that session's loop."
+            raise WarlockError(message, INTENT_FAILED)
         return block_on(coroutine(*args, **kwargs))
 
     return tool.model_copy(update={"func": blocking})
