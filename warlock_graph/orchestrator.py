@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import threading
 from collections.abc import AsyncGenerator, Callable, Generator, Mapping, Sequence
+from datetime import timedelta
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from types import EllipsisType
+from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 from uuid import uuid4
 
 from langchain_core.runnables import RunnableConfig
@@ -14,21 +16,23 @@ from langgraph.store.base import BaseStore
 from pydantic import Field, InstanceOf
 
 from warlock_graph._arguments import Id, Positive, Texts, checked, is_id, should_be
-from warlock_graph._base import DEFAULT_CAP, BaseSupervisor
+from warlock_graph._base import DEFAULT_CAP, NO_SCHEMA, BaseSupervisor
 from warlock_graph._config.config import SessionConfig
 from warlock_graph._models.compaction import compactor_for
 from warlock_graph._runtime.as_tool import make_tool, tool_options, tool_turn_id
 from warlock_graph._runtime.drivers import Steps, adrive, call, drive, either
 from warlock_graph._runtime.execution import Execution
+from warlock_graph._runtime.limits import check_id
 from warlock_graph._runtime.run_context import RunContext
 from warlock_graph._runtime.run_state import RunState
+from warlock_graph._sessions import listing, summaries, updates
 from warlock_graph._sessions.admission import CallKind
 from warlock_graph._sessions.drain import drain
 from warlock_graph._sessions.local_stores import MemoryStore, PlainStore
-from warlock_graph._sessions.methods import SessionMethods
 from warlock_graph._sessions.session import Session, SessionSettings
 from warlock_graph._sessions.session_call import SessionCall
 from warlock_graph._sessions.store import SessionStore
+from warlock_graph._sessions.turn_runner import abandon
 from warlock_graph._state.records import digest
 from warlock_graph.context import Context, ContextT
 from warlock_graph.declarations import (
@@ -44,8 +48,9 @@ from warlock_graph.declarations import (
 )
 from warlock_graph.errors import ORCHESTRATOR_CONFIG, WarlockError, caused_by, require
 from warlock_graph.events import Event, Handlers
-from warlock_graph.results import OutputT, Question, Result, StateT, TurnResult
-from warlock_graph.usage import Prices
+from warlock_graph.results import Compaction, OutputT, Question, Result, StateT, TranscriptEntry, TurnResult
+from warlock_graph.routing.decisions import decisions
+from warlock_graph.usage import Prices, Usage
 
 if TYPE_CHECKING:
     from langchain_core.tools import BaseTool
@@ -57,7 +62,7 @@ _A_SAVER = "a LangGraph saver, such as SqliteCheckpointer(path) or PostgresCheck
 
 
 @checked(ORCHESTRATOR_CONFIG, leave_to=BaseSupervisor)
-class Orchestrator(BaseSupervisor[StateT, OutputT, ContextT], SessionMethods[StateT, OutputT]):
+class Orchestrator(BaseSupervisor[StateT, OutputT, ContextT]):
     """Runs one turn of a session per call. Its first arguments are `Supervisor`'s, which checks them."""
 
     def __init__(
@@ -72,9 +77,9 @@ class Orchestrator(BaseSupervisor[StateT, OutputT, ContextT], SessionMethods[Sta
         initial_intent: str | None = None,
         evaluate: Callable[[Context[StateT, ContextT]], Any] | None = None,
         goal: str | None = None,
-        state_schema: type[StateT] | None = None,
+        state_schema: type[StateT] | None = NO_SCHEMA,
         output: type[OutputT] | None = None,
-        context_schema: type[ContextT] | None = None,
+        context_schema: type[ContextT] | None = NO_SCHEMA,
         reply_key: str = "reply",
         input_keys: Sequence[str] = (),
         max_iterations: int = DEFAULT_CAP,
@@ -189,6 +194,107 @@ class Orchestrator(BaseSupervisor[StateT, OutputT, ContextT], SessionMethods[Sta
     async def adrain(self, prepare: Prepare | None = None) -> list[TurnResult[StateT, OutputT]]:
         return await adrive(drain(self._settings.store, self.name, partial(self._drain_one, prepare)))
 
+    def sessions(self, status: str | None = None, *, idle_for: timedelta | None = None) -> list[str]:
+        """The ids of all sessions, or of those with this status, or of those that nothing has changed for so long."""
+        return drive(listing.sessions(self._settings, status, idle_for))
+
+    async def asessions(self, status: str | None = None, *, idle_for: timedelta | None = None) -> list[str]:
+        return await adrive(listing.sessions(self._settings, status, idle_for))
+
+    def status(self, session_id: str) -> str:
+        """One of idle, running, paused and crashed. A session that does not exist yet is idle."""
+        return drive(self._session(session_id).status())
+
+    async def astatus(self, session_id: str) -> str:
+        return await adrive(self._session(session_id).status())
+
+    def questions(self, session_id: str) -> list[Question]:
+        """What a paused session is waiting on."""
+        return drive(self._session(session_id).questions())
+
+    async def aquestions(self, session_id: str) -> list[Question]:
+        return await adrive(self._session(session_id).questions())
+
+    def state(self, session_id: str) -> StateT:
+        """The state after the last clean turn or update, or the initial state if there was none."""
+        return cast(StateT, drive(self._session(session_id).state()))
+
+    async def astate(self, session_id: str) -> StateT:
+        return cast(StateT, await adrive(self._session(session_id).state()))
+
+    def turns(self, session_id: str) -> list[TurnResult[StateT, OutputT]]:
+        """The results of the retained clean turns, oldest first."""
+        return drive(self._session(session_id).turns())
+
+    async def aturns(self, session_id: str) -> list[TurnResult[StateT, OutputT]]:
+        return await adrive(self._session(session_id).turns())
+
+    def messages(self, session_id: str, *, before: str | None = None, limit: int = 100) -> list[TranscriptEntry]:
+        """The transcript's latest page, oldest first. With an entry's id as `before`, the page that ends there."""
+        return drive(self._session(session_id).messages(before, limit))
+
+    async def amessages(self, session_id: str, *, before: str | None = None, limit: int = 100) -> list[TranscriptEntry]:
+        return await adrive(self._session(session_id).messages(before, limit))
+
+    def usage(self, session_id: str) -> Usage:
+        """All that the session has spent, whatever became of the turns."""
+        return drive(self._session(session_id).usage())
+
+    async def ausage(self, session_id: str) -> Usage:
+        return await adrive(self._session(session_id).usage())
+
+    def decisions(self) -> list[tuple[str, str | None]]:
+        """The first decisions that models made in retained turns, as pairs for `learned=`. It calls no model."""
+        return drive(decisions(self._settings))
+
+    async def adecisions(self) -> list[tuple[str, str | None]]:
+        return await adrive(decisions(self._settings))
+
+    def update(
+        self, session_id: str, *, state: Any = None, messages: Sequence[Any] | None = None,
+        active: str | EllipsisType | None = ...,
+    ) -> None:  # fmt: skip
+        """Patch the state, add messages and set the active intent, all or nothing, once a running turn is over."""
+        drive(updates.update(self._session(session_id), state, messages, active))
+
+    async def aupdate(
+        self, session_id: str, *, state: Any = None, messages: Sequence[Any] | None = None,
+        active: str | EllipsisType | None = ...,
+    ) -> None:  # fmt: skip
+        await adrive(updates.update(self._session(session_id), state, messages, active))
+
+    def compact(self, *, session_id: str, history: Sequence[Any] | None = None) -> Compaction | None:
+        """Make a compaction now, of `history` or of the transcript. None if there is too little to replace."""
+        return drive(summaries.compact(self._session(session_id), history))
+
+    async def acompact(self, *, session_id: str, history: Sequence[Any] | None = None) -> Compaction | None:
+        return await adrive(summaries.compact(self._session(session_id), history))
+
+    def abandon(self, session_id: str) -> bool:
+        """Roll a paused or crashed turn back. False if there was none."""
+        return drive(abandon(self._session(session_id)))
+
+    async def aabandon(self, session_id: str) -> bool:
+        return await adrive(abandon(self._session(session_id)))
+
+    def delete(self, session_id: str) -> None:
+        """Remove a session from every table, once a running turn is over."""
+        drive(self._session(session_id).delete())
+
+    async def adelete(self, session_id: str) -> None:
+        await adrive(self._session(session_id).delete())
+
+    def expire(self, idle_for: timedelta) -> int:
+        """Delete the idle and paused sessions that nothing has changed for so long. Gives how many."""
+        return drive(listing.expire(self._settings, idle_for))
+
+    async def aexpire(self, idle_for: timedelta) -> int:
+        return await adrive(listing.expire(self._settings, idle_for))
+
+    def thread_id(self, session_id: str) -> str:
+        """The LangGraph thread that holds a session."""
+        return self._session(session_id).lease.thread_id
+
     def as_tool(
         self,
         *,
@@ -201,21 +307,24 @@ class Orchestrator(BaseSupervisor[StateT, OutputT, ContextT], SessionMethods[Sta
         require(usable, "`session` must be a session id, or a function of the RunnableConfig.", ORCHESTRATOR_CONFIG)
         return make_tool(self._config, partial(self._tool_turn, session), name, description)
 
+    def _session(self, session_id: str) -> Session:
+        return Session(self._settings, check_id(session_id, "session_id"))
+
     def _turn(
         self, session_id: str, turn_id: str | None, input: Any, history: Any, context: Any, state: Any, config: Any,
-        *limits: Any,
+        *limits: Any, may_answer: Callable[[Question], Any] | None = None,
     ) -> Execution[TurnResult[StateT, OutputT]]:  # fmt: skip
-        body: Any = SessionCall(Session(self._settings, session_id), CallKind.NEW_TURN, turn_id)
+        body: Any = SessionCall(Session(self._settings, session_id), CallKind.NEW_TURN, turn_id, may_answer=may_answer)
         return Execution(body, RunContext(self._config, input, history, context, state, config), *limits)
 
     def _resumption(
         self, session_id: str, answers: Any = None, history: Any = (), context: Any = None, config: Any = None,
         timeout: Any = None, cancel: Any = None, on: Any = None, *, kind: CallKind = CallKind.RESUME,
+        answers_id: str | None = None, may_answer: Callable[[Question], Any] | None = None,
     ) -> Execution[TurnResult | None]:  # fmt: skip
         kind = CallKind.ANSWER if answers and kind is CallKind.RESUME else kind
-        body = SessionCall(
-            Session(self._settings, session_id, queues=kind is not CallKind.DRAIN), kind, answers=answers
-        )
+        session = Session(self._settings, session_id, queues=kind is not CallKind.DRAIN)
+        body = SessionCall(session, kind, answers=answers, answers_id=answers_id, may_answer=may_answer)
         return Execution(body, RunContext(self._config, None, history, context, None, config), timeout, cancel, on)
 
     def _drain_one(self, prepare: Prepare | None, session_id: str) -> Steps[TurnResult | None]:

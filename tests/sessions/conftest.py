@@ -6,7 +6,7 @@ from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from psycopg_pool import AsyncConnectionPool, ConnectionPool
 
 from tests.sessions.desk import Desk
-from tests.sessions.stores import CONTRACT, Loop, Store
+from tests.sessions.stores import CONTRACT, Loop, PickySaver, Store
 from tests.support.databases import empty_database
 from warlock_adapters.postgres import PostgresCheckpointer
 from warlock_adapters.sqlite import SqliteCheckpointer
@@ -34,6 +34,11 @@ def loop():
 @pytest.fixture(scope="session")
 def _memory():
     return None, None
+
+
+@pytest.fixture
+def _plain():
+    return PickySaver(), None
 
 
 @pytest.fixture(scope="session")

@@ -11,7 +11,7 @@ import pytest
 from langgraph.types import interrupt
 from pydantic import BaseModel
 
-from warlock_graph import END, Intent
+from warlock_graph import END, Intent, Transcript
 
 PATIENCE = 30
 
@@ -46,6 +46,18 @@ def answers(result, value):
     return {question.id: value for question in result.interrupts}
 
 
+def texts(messages):
+    return [message.text for message in messages]
+
+
+def said(bot, session_id="s", **page):
+    return texts(entry.message for entry in bot.messages(session_id, **page))
+
+
+def listed(bot, session_id="s"):
+    return [(entry.message.text, entry.status) for entry in bot.messages(session_id)]
+
+
 CLEAN = ("awaiting-input", None)
 INTERRUPTED = ("interrupted", None)
 INVALID = ("rejected", "INVALID_INPUT")
@@ -72,6 +84,9 @@ class Desk:
     def bot(self, **changes):
         intents = {"note": Intent(self.note, output=Noted), "answer": Intent(self.answer, stream_to="reply")}
         return self.store.bot(**{"intents": intents, "route": self.route, "state_schema": DeskState, **changes})
+
+    def chat(self, **changes):
+        return self.bot(**{"transcript": Transcript(), **changes})
 
     def route(self, ctx):
         if ctx.state.reply:

@@ -9,6 +9,7 @@ from typing import Any
 from uuid import uuid4
 
 import psycopg
+import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from psycopg import sql
 
@@ -20,6 +21,18 @@ CONTRACT = [
     "PostgresSaver-sync",
     "AsyncPostgresSaver-async",
 ]
+EVERY_KIND = [*(f"{kind}-{mode}" for kind in (*KEEPS_TURNS, "plain") for mode in ("sync", "async"))]
+every_kind = pytest.mark.parametrize("store", EVERY_KIND, indirect=True)
+in_memory = pytest.mark.parametrize("store", ["memory-sync", "memory-async"], indirect=True)
+
+
+class PickySaver(InMemorySaver):
+    """Like Redis's, it filters only on LangGraph's own metadata."""
+
+    def list(self, config, *, filter=None, **criteria):
+        if unknown := set(filter or ()) - {"source", "step"}:
+            raise ValueError(f"cannot filter on {unknown}")
+        return super().list(config, filter=filter, **criteria)
 
 
 class Loop:
@@ -50,7 +63,7 @@ class OnLoop:
         twin = getattr(self._target, f"a{name}", None)
         if twin is None:
             return getattr(self._target, name)
-        wrap = _collect if name == "stream" else lambda awaitable: awaitable
+        wrap = _collect if name.startswith("stream") else lambda awaitable: awaitable
         return lambda *args, **options: self._loop.run(wrap(twin(*args, **options)))
 
 
@@ -79,8 +92,9 @@ class Store:
     def rows(self, bot, session_id):
         """Everything stored for a session, by table."""
         thread = bot.thread_id(session_id)
-        if self.kind == "memory":
-            return _memory_rows(bot._settings.store.saver, thread)
+        if self.kind in ("memory", "plain"):
+            transcript = getattr(bot._settings.store, "_rows", {}).get(thread, {})
+            return {**_memory_rows(bot._settings.store.saver, thread), "transcript": list(transcript.items())}
         return (_sqlite_rows if self.kind == "sqlite" else _postgres_rows)(self.location, thread)
 
     def counts(self, bot, session_id):

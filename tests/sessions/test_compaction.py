@@ -133,3 +133,30 @@ def test_compact_raises_when_it_cannot_summarize(desk):
     for bot, message in [(desk.bot(), "summarize="), (compacting(desk, summarizer=lambda _: fail()), "out of order")]:
         with pytest.raises(WarlockError, match=message):
             bot.compact(session_id="s", history=HISTORY)
+
+
+def test_the_next_summary_waits_until_as_many_turns_are_new(desk):
+    bot = compacting(desk, after_turns=10)
+    assert [number for number in range(30) if turn(bot)[0].compaction] == [10, 20]
+
+
+def test_a_summary_that_failed_is_tried_after_the_next_turn(desk):
+    bot = compacting(desk, after_turns=2, summarizer=ScriptedModel([RuntimeError("down"), "memo"]))
+    assert [number for number in range(5) if turn(bot)[0].compaction] == [3]
+
+
+def test_after_tokens_counts_only_what_is_new_since_the_memo(desk):
+    bot = desk.bot(summarize=Summarize(after_tokens=30, summarizer=lambda _: "memo"))
+    assert turn(bot, history=[("user", "a")] * 4)[0].compaction is None
+    history = turn(bot)[0].compaction.apply(HISTORY)
+    assert turn(bot, history=[*history, *HISTORY[:2]])[0].compaction is None
+    assert turn(bot, history=[*history, *HISTORY[:8]])[0].compaction
+
+
+def test_on_compact_may_use_the_session(desk):
+    bot = desk.bot(lock_timeout=0, summarize=Summarize(0, summarizer=lambda _: "memo", on_compact=lambda *_: mark()))
+
+    def mark():
+        bot.update("s", state={"topic": "compacted"})
+
+    assert (turn(bot)[1], bot.state("s").topic) == ([APPLIED], "compacted")

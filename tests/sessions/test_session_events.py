@@ -24,7 +24,7 @@ def test_a_turn_and_its_resumption_each_announce_load_drift_check_and_save(desk)
     paused = list(bot.stream("refund", session_id="s"))
     bot.resume("s", answers=answers(paused[-1].data["result"], "yes"), on={"*": resumed.append})
     assert outline(paused) == outline(resumed) == [LOADED, CHECKED, STARTING, PERSISTED, COMPLETED]
-    assert resumed[0].data == {"session_id": "s", "status": "paused", "turn_index": 0}
+    assert resumed[0].data.items() >= {"session_id": "s", "status": "paused", "turn_index": 0}.items()
     assert [events[-2].data["status"] for events in (paused, resumed)] == ["interrupted", "awaiting-input"]
 
 

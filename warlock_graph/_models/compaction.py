@@ -11,12 +11,13 @@ from langgraph.errors import GraphBubbleUp
 
 from warlock_graph._config.config import SupervisorConfig
 from warlock_graph._models.agents import AgentCaller
+from warlock_graph._models.chat_model import answer_text
 from warlock_graph._models.history import safe_cut
 from warlock_graph._models.prompts import summarizer_prompt
 from warlock_graph._runtime.drivers import Steps, call
 from warlock_graph._runtime.run_context import RunContext
 from warlock_graph._state.encoding import scrub
-from warlock_graph._state.messages import call_ids, fingerprint, text_of
+from warlock_graph._state.messages import call_ids, fingerprint
 from warlock_graph.context import Context
 from warlock_graph.declarations import Agent, Summarize
 from warlock_graph.events import logger
@@ -24,8 +25,12 @@ from warlock_graph.results import Compaction
 
 
 class Compactor:
-    def __init__(self, name: str, summarize: Summarize) -> None:
-        self._run_name, self._summarize = f"{name}.summarizer", summarize
+    def __init__(self, supervisor: SupervisorConfig, summarize: Summarize) -> None:
+        self._run_name, self._summarize, self._redacted = (
+            f"{supervisor.name}.summarizer",
+            summarize,
+            supervisor.redacted,
+        )
         summarizer = summarize.summarizer
         agent = Agent(summarizer) if isinstance(summarizer, Runnable | str) else summarizer
         self._summarizer = AgentCaller(agent) if isinstance(agent, Agent) else agent
@@ -36,8 +41,8 @@ class Compactor:
         if len(replaced) < 2:
             return None
         replaced_print = fingerprint(replaced)
-        summary = yield from self._summary(replaced, config)
-        summary = text_of(summary) if isinstance(summary, BaseMessage) else summary
+        summary = yield from self._summary(self._redacted(replaced), config)
+        summary = answer_text(summary) if isinstance(summary, BaseMessage) else summary
         if not isinstance(summary, str) or not summary.strip():
             raise NoSummary("the summarizer gave no text")
         return Compaction(
@@ -94,7 +99,7 @@ class Compactor:
 
 def compactor_for(supervisor: SupervisorConfig) -> Compactor | None:
     return (
-        Compactor(supervisor.name, supervisor.session.summarize)
+        Compactor(supervisor, supervisor.session.summarize)
         if supervisor.session and supervisor.session.summarize
         else None
     )

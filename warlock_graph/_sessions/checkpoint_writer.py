@@ -40,7 +40,7 @@ class CheckpointWriter:
         self._changed: set[str] = set()
         self._calls = self._noted_calls = calls_in(run.meter.counts)
         self._fan_outs = {latest.id}  # Checkpoints whose branches' results are each saved as they come.
-        self._questions: Saves = []
+        self._questions: list[PutWrites] = []
         self._unscreened: Saves = []  # What may hold a reply that an `after` hook has yet to see.
 
     def mark_changed(self, channels: Sequence[str]) -> None:
@@ -76,6 +76,12 @@ class CheckpointWriter:
 
     def note(self, kind: str, **content: Any) -> Steps[None]:
         yield from self.session.write([self._note(kind, **content)])
+
+    @property
+    def task_paths(self) -> dict[str, str]:
+        """By question id, what sorts the tasks that asked in the order that they were dispatched."""
+        own = (put for put in self._questions if not namespace_of(put))
+        return {each.id: put.task_path for put in own for each in dict(put.writes)[INTERRUPT]}
 
     def pause(self, questions: Any) -> Steps[None]:
         self.close()

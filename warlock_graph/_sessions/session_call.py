@@ -20,6 +20,7 @@ from warlock_graph._sessions.summaries import OWN_HISTORY, summarize
 from warlock_graph._sessions.transcript import StoredTranscript
 from warlock_graph._sessions.turn_runner import TurnRunner
 from warlock_graph._sessions.waiting import STORE_GRACE_SECONDS
+from warlock_graph._state.records import digest
 from warlock_graph.errors import SESSION_BUSY, SESSION_PAUSED, WarlockError, invalid
 from warlock_graph.events import logger
 from warlock_graph.results import Question, TurnResult
@@ -33,6 +34,10 @@ class SessionCall:
     """For `execute`, NEW_TURN: the turn_id is looked up once the session is held."""
     turn_id: str | None = None
     answers: Mapping[str, Any] | None = None
+    answers_id: str | None = None
+    """Does for answers what a turn_id does for a message: sent again, they give the outcome of the turn."""
+    may_answer: Callable[[Question], Any] | None = None
+    """For a caller who may answer only some questions. It is asked while the session is held."""
 
     _latest: LatestCheckpoint | None = field(default=None, init=False)
     _recovered: TurnResult | None = field(default=None, init=False)
@@ -66,6 +71,8 @@ class SessionCall:
         self._latest, kind, earlier = latest, self.kind, None
         if self.turn_id is not None:
             kind, earlier = yield from identify(self.session, latest, transcript, run, self.turn_id)
+        elif self.answers_id is not None and any(each[0] == digest(self.answers_id) for each in latest.answered_by):
+            kind, earlier = yield from identify(self.session, latest, transcript, run, self.answers_id)
         turn = TurnRunner(self.session, latest, transcript, run)
         match admit(kind, latest.status):
             case Action.RUN:
@@ -78,7 +85,10 @@ class SessionCall:
                 yield from self._recover(turn)
                 return (yield from self._held(run))
             case Action.CONTINUE:
-                return (yield from self._summarized(turn, turn.carry_on(self._fitted(latest, self.answers or {}))))
+                if not (yield from self._is_allowed(latest, self.answers or {})):
+                    raise invalid("This caller may not answer that question, so nothing ran.")
+                answers = self._fitted(latest, self.answers or {})
+                return (yield from self._summarized(turn, turn.carry_on(answers, answers_id=self.answers_id)))
             case Action.SHOW_PAUSE:
                 return (yield from turn.show_pause())
             case Action.MEET_PAUSE:
@@ -124,11 +134,17 @@ class SessionCall:
             self._questions = []
             yield from self._aside(turn).abandon(for_new_message=True)
             return (yield from self._held(run))
-        if not answers:
+        if not answers or not (yield from self._is_allowed(turn.latest, answers)):
             raise WarlockError("The session is waiting for an answer. Call resume() or abandon().", SESSION_PAUSED)
         if run.patch or run.attachments:
             logger.warning("A message was taken for an answer, so its state patch and attachments were not used.")
         return (yield from self._summarized(turn, turn.carry_on(self._fitted(turn.latest, answers), from_message=True)))
+
+    def _is_allowed(self, latest: LatestCheckpoint, answers: Mapping[str, Any]) -> Steps[bool]:
+        for question in latest.questions:
+            if self.may_answer and question.id in answers and not (yield from call(self.may_answer, question)):
+                return False
+        return True
 
     def _fitted(self, latest: LatestCheckpoint, answers: Mapping[str, Any]) -> dict[str, Any]:
         self._questions = latest.questions

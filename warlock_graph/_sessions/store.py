@@ -26,7 +26,8 @@ from warlock_graph.errors import LEASE_LOST, STORE_FAILED, WarlockError, explain
 T = TypeVar("T")
 
 _THREADS = UUID("6f1d5c0e-8a47-5b3b-9c52-77a3d2e4b901")
-_PASSWORD = re.compile(r"(?<=password=)\S+|(?<=://)[^/\s]*:\S*(?=@)", re.IGNORECASE)
+_PASSWORD = re.compile(r"(?<=password=)\S+|(?<=://)[^/\s:]*+:\S*(?=@)", re.IGNORECASE)
+_LONGEST_WORD = 500  # Drivers quote values, and the pattern takes quadratic time over one word.
 
 
 def thread_of(name: str, session_id: str) -> str:
@@ -170,7 +171,8 @@ def guarded(steps: Steps[T]) -> Steps[T]:
     except WarlockError:
         raise
     except Exception as error:
-        problem = _PASSWORD.sub("***", " ".join(explain(error).split()))
+        words = (word if len(word) <= _LONGEST_WORD else "..." for word in explain(error).split())
+        problem = _PASSWORD.sub("***", " ".join(words))
         raise WarlockError(
             f"The session store failed: {problem}. Retry with the same turn_id.", STORE_FAILED
         ) from error

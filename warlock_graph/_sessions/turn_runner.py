@@ -55,10 +55,13 @@ class TurnRunner:
         self._messages.begin()
         return (yield from self._run(writer, self.latest.saved, graph_input(self.run)))
 
-    def carry_on(self, answers: dict[str, Any] | None = None, *, from_message: bool = False) -> Steps[TurnResult]:
+    def carry_on(
+        self, answers: dict[str, Any] | None = None, *, from_message: bool = False, answers_id: str | None = None
+    ) -> Steps[TurnResult]:
         """Continue a paused turn with answers, which the run's own message may have given, or recover a crashed one."""
         run = self.run
-        by = [digest(run.turn_id), run.input_key, digest(self.latest.values[TURN]["id"])] if from_message else None
+        sent_as = run.turn_id if from_message else answers_id
+        by = [digest(sent_as), run.input_key, digest(self.latest.values[TURN]["id"])] if sent_as else None
         said = WITHHELD if run.supervisor.screens_input or not from_message else as_text(run.input)
         self._adopt()
         writer = yield from self._writer()
@@ -74,7 +77,7 @@ class TurnRunner:
         writer.mark_changed(changed)
         if by is not None:
             writer.session.labels[labels.ANSWERED_BY] = [*self.latest.answered_by, by][-labels.IDS_REMEMBERED :]
-            if self._settings.config.transcript:
+            if from_message and self._settings.config.transcript:
                 self._messages.add_answer(said)
         if answers is not None:  # Saved first: LangGraph keeps an answer only once the node that took it is done.
             yield from writer.note("answered", answers=encode(plain(answers)), **({"by": by} if by else {}))
@@ -167,7 +170,8 @@ class TurnRunner:
     def _pause(self, writer: CheckpointWriter, interrupts: Sequence[Interrupt]) -> Steps[TurnResult]:
         asked = {each.id: plain(each.value, lenient=True) for each in interrupts}
         questions = [Question(id=key, intent=self.run.askers.get(key, ""), value=asked[key]) for key in asked]
-        questions.sort(key=lambda question: question.intent)  # Not by which branch was faster.
+        paths = writer.task_paths
+        questions.sort(key=lambda each: (each.intent, paths.get(each.id, "")))  # Not by which branch was faster.
         yield from writer.pause(encode([*map(asdict, questions)]))
         return self._persisted(self._result(status="interrupted", interrupts=questions))
 
