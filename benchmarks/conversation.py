@@ -1,4 +1,4 @@
-"""Calls and prompt tokens for a ten-turn talk, beside langgraph-supervisor and langgraph-swarm. The model is scripted."""
+"""Calls and prompt tokens for a ten-turn talk, beside langgraph-supervisor and langgraph-swarm, on a script."""
 
 from collections.abc import Callable
 from typing import Any

@@ -21,13 +21,13 @@ from warlock_graph._graph.compiled_host import CompiledHost
 from warlock_graph._graph.host import ExecuteHost
 from warlock_graph._langgraph import Graph
 from warlock_graph._runtime.drivers import adrive, drive
-from warlock_graph._runtime.invocation import SUPERVISOR_NAME
 from warlock_graph._state.output_schemas import as_model
 from warlock_graph.context import Context, ContextT
 from warlock_graph.declarations import Agent, Budget, Dollars, HistoryWindow, Memory, Middleware, Model, Router
 from warlock_graph.events import Handlers
 from warlock_graph.results import OutputT, StateT
 from warlock_graph.routing.checks import Finding, check
+from warlock_graph.routing.labelling import label
 from warlock_graph.routing.scores import Score, ScoredCase
 from warlock_graph.routing.scoring import score
 
@@ -105,8 +105,7 @@ class BaseSupervisor(Generic[StateT, OutputT, ContextT]):
 
     def compile(self, report_key: str | None = None, *, checkpointer: Checkpointer = None, **kwargs: Any) -> Graph:
         """The graph, for Studio, LangGraph Server or a parent graph. It takes `StateGraph.compile`'s arguments."""
-        graph = compile_graph(self._config, CompiledHost(self._config, report_key), checkpointer=checkpointer, **kwargs)
-        return graph.with_config(metadata={SUPERVISOR_NAME: self.name})
+        return compile_graph(self._config, CompiledHost(self._config, report_key), checkpointer=checkpointer, **kwargs)
 
     def score(
         self, cases: Iterable[Sequence[Any]], *, context: ContextT | None = None, config: RunnableConfig | None = None,
@@ -121,6 +120,17 @@ class BaseSupervisor(Generic[StateT, OutputT, ContextT]):
     ) -> Score:  # fmt: skip
         # A task of its own, so that the caller's context variables stay as they are.
         return await asyncio.create_task(adrive(score(self._config, cases, context, config, on_case)))
+
+    def label(
+        self, texts: Iterable[str], *, context: ContextT | None = None, config: RunnableConfig | None = None
+    ) -> list[tuple[str, str | None]]:
+        """What the later rungs make of the texts that the semantic rung passes on, for `learned=`. No intent runs."""
+        return copy_context().run(drive, label(self._config, texts, context, config))
+
+    async def alabel(
+        self, texts: Iterable[str], *, context: ContextT | None = None, config: RunnableConfig | None = None
+    ) -> list[tuple[str, str | None]]:
+        return await asyncio.create_task(adrive(label(self._config, texts, context, config)))
 
     def check(self) -> list[Finding]:
         """What in this declaration quietly costs money or corrupts output. It calls no model."""

@@ -17,6 +17,8 @@ from warlock_graph._state.output_schemas import as_model
 from warlock_graph.context import Context
 from warlock_graph.errors import ORCHESTRATOR_CONFIG, WarlockError, require
 from warlock_graph.results import Compaction
+from warlock_graph.results import Handoff as Handoff
+from warlock_graph.results import Task as Task
 
 
 @dataclass(frozen=True)
@@ -40,24 +42,6 @@ class SystemPrompt:
 
     def __str__(self) -> str:
         return "\n\n".join(part for part in (self._persona, *self._instructions) if part)
-
-
-@dataclass(frozen=True)
-class Task:
-    """One piece of work for an intent. It can be dispatched wherever a name can."""
-
-    intent: str
-    input: Any = None
-    """What the intent gets in place of the user's message."""
-
-
-@dataclass(frozen=True)
-class Handoff:
-    """An intent returns one to pass the work on in the same turn or, with no name, to give it back."""
-
-    intent: str | None = None
-    note: str | None = None
-    """Shown to whoever takes over."""
 
 
 _ModelName = Annotated[str, such_that(str.strip)]

@@ -22,12 +22,30 @@ _ERROR = PlainSerializer(lambda error: error and {"code": error.code, "message":
 
 
 @dataclass(frozen=True)
+class Task:
+    """One piece of work for an intent. It can be dispatched wherever a name can."""
+
+    intent: str
+    input: Any = None
+    """What the intent gets in place of the user's message."""
+
+
+@dataclass(frozen=True)
+class Handoff:
+    """An intent returns one to pass the work on in the same turn or, with no name, to give it back."""
+
+    intent: str | None = None
+    note: str | None = None
+    """Shown to whoever takes over."""
+
+
+@dataclass(frozen=True)
 class Verdict:
     """What `evaluate` concluded. It lasts for one decision."""
 
     satisfied: bool | None = None
     """True ends the run, False forbids ending now, and None leaves it to the other surfaces."""
-    reassign_to: str | Sequence[str] | None = None
+    reassign_to: str | Task | Sequence[str | Task] | None = None
     """The next dispatch."""
     feedback: str | None = None
     """Shown to the next router prompt and the next agents."""

@@ -1,6 +1,6 @@
 """A supervisor's declaration once it has been checked: everything that the graph is built from."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol, runtime_checkable
@@ -42,6 +42,8 @@ class Learned(Protocol):
     async def aclassify(self, text: str) -> Classification | None: ...
 
     def shortfall(self) -> str | None: ...
+
+    def findings(self) -> Iterable[tuple[str, str, str]]: ...
 
 
 @dataclass(frozen=True, eq=False)

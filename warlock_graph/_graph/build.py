@@ -11,6 +11,7 @@ from itertools import pairwise, zip_longest
 from typing import Any
 
 from langgraph.graph import END, START, StateGraph
+from langgraph.types import Command
 
 from warlock_graph._config.config import CLASSIFIER, EVALUATE, FINISH, INTAKE, MERGE, ROUTER, SupervisorConfig
 from warlock_graph._graph import edges
@@ -52,16 +53,25 @@ def build(supervisor: SupervisorConfig, host: Host) -> Builder:
     graph: Builder = StateGraph(
         schemas.state, supervisor.context_schema, input_schema=schemas.input, output_schema=schemas.output
     )
-    add_node = partial(graph.add_node, input_schema=schemas.everything)
+
+    def add_node(node: Node, description: str | None, **options: Any) -> None:
+        # LangGraph merges a node's metadata many times a step.
+        metadata = {"description": description} if description and host.is_inspected else None
+        graph.add_node(str(node.name), node, input_schema=schemas.everything, metadata=metadata, **options)
 
     def add(name: str, work: Work, then: str | edges.Exits, edge_name: str = "route") -> None:
         description = _DESCRIPTIONS[name.rpartition(".")[2]]
-        add_node(name, Node(shared, name, work, streams=name == MERGE), metadata=host.metadata(description))
         if isinstance(then, str):
+            add_node(Node(shared, name, work), description)
             graph.add_edge(name, then)
-        else:
-            edge = edges.Edge(edge_name, then, graph.nodes)
+            return
+        edge = edges.Edge(edge_name, then, graph.nodes)
+        if host.is_inspected:
+            add_node(Node(shared, name, work, streams=name == MERGE), description)
             graph.add_conditional_edges(name, edge, edge.path_map)
+        else:
+            work = partial(_with_shortcuts, work, edge, partial(finish, host) if name == EVALUATE else None)
+            add_node(Node(shared, name, work, streams=name == MERGE), description, destinations=edge.destinations)
 
     hooks = list(supervisor.before_nodes)
     graph.add_edge(START, INTAKE)
@@ -75,7 +85,7 @@ def build(supervisor: SupervisorConfig, host: Host) -> Builder:
         add(ROUTER, partial(_ask, decider.by_router), edges.after_router(supervisor), "router")
     for name, work in intents.items():
         node = Node(shared, name, work, streams=bool(work.intent.declared.stream_to), subgraphs=work.runner.subgraphs)
-        add_node(name, node, metadata=host.metadata(work.intent.description), retry_policy=work.retry_policy)
+        add_node(node, work.intent.description, retry_policy=work.retry_policy)
         graph.add_edge(name, EVALUATE)
     handoffs = [target for work in intents.values() for target in work.handoff_targets(supervisor)]
     hands_back = any(work.may_hand_back for work in intents.values())
@@ -98,3 +108,12 @@ def _ask(decide: Callable[[NodeContext], Steps[None]], node: NodeContext) -> Ste
     before = node.run_state.state
     yield from within_budget(node, decide(node))
     return node.writes_since(before)
+
+
+def _with_shortcuts(work: Work, edge: edges.Edge, finish: Work | None, node: NodeContext) -> Steps[Any]:
+    """A conditional edge copies every channel, and a step costs more than most nodes do. This spares both."""
+    writes = yield from work(node)
+    targets = edge.targets(writes)
+    if finish is not None and targets == [FINISH]:
+        return writes | (yield from finish(node))
+    return Command(update=writes, goto=targets)

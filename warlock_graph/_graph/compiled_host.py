@@ -23,7 +23,7 @@ from warlock_graph._langgraph import forgets_between_calls, is_nested
 from warlock_graph._models.compaction import Compactor, compactor_for
 from warlock_graph._runtime.drivers import Steps
 from warlock_graph._runtime.emitter import Emitter
-from warlock_graph._runtime.invocation import error_reply
+from warlock_graph._runtime.invocation import emit_error, error_reply
 from warlock_graph._runtime.limits import MAX_MESSAGE_BYTES, check_size, checked_patch
 from warlock_graph._runtime.meter import Meter
 from warlock_graph._runtime.node_context import NodeContext
@@ -38,12 +38,11 @@ _MOST_METERS = 4096
 
 
 class CompiledHost(Host):
+    is_inspected = True
+
     def __init__(self, supervisor: SupervisorConfig, report_key: str | None) -> None:
         self._supervisor, self.report_key, self._compactor = supervisor, report_key, compactor_for(supervisor)
         self._meters = _Meters()
-
-    def metadata(self, description: str | None) -> dict[str, str] | None:
-        return {"description": description} if description else None
 
     def enter(self, values: Values, config: RunnableConfig, loop: asyncio.AbstractEventLoop | None) -> RunContext:
         runtime = get_runtime()
@@ -60,10 +59,7 @@ class CompiledHost(Host):
     def leave(self, run: RunContext, error: WarlockError | None) -> Steps[None]:
         if error is not None:
             self._meters.forget(run.run_id)
-            reply = yield from error_reply(run, error)
-            run.emit(
-                "supervisor.error", code=error.code, message=str(error), **({} if reply is None else {"reply": reply})
-            )
+            emit_error(run, error, (yield from error_reply(run, error)))
         yield from run.events.settle()
 
     def receive(self, node: NodeContext, writes: Values) -> ThreadPosition:

@@ -17,10 +17,8 @@ class Host(Protocol):
     """The defaults suit `execute`, which has the run in hand and does the rest around the graph."""
 
     report_key: str | None = None
-
-    def metadata(self, description: str | None) -> dict[str, str] | None:
-        """For a node. LangGraph merges metadata many times a step, so a graph that nobody looks at goes without."""
-        return None
+    is_inspected: bool = False
+    """Whether people draw the graph, stream it and edit its state. If not, `build` takes shortcuts."""
 
     def enter(self, values: Values, config: RunnableConfig, loop: asyncio.AbstractEventLoop | None) -> RunContext:
         """As a node starts: the run that it is part of."""

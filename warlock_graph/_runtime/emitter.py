@@ -23,11 +23,9 @@ class Emitter:
         return Emitter([handlers], self._loop)
 
     def wants(self, kind: str) -> bool:
-        return any(kind in each or "*" in each for each in self._handlers)
+        return bool(self._handlers) and any(kind in each or "*" in each for each in self._handlers)
 
     def emit(self, kind: str, **data: Any) -> None:
-        if not self._handlers:
-            return
         event = Event(type=kind, data=data)
         for handler in [each[key] for each in self._handlers for key in (kind, "*") if key in each]:
             try:

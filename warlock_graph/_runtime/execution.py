@@ -85,9 +85,9 @@ class Execution(Generic[R]):
         def steps() -> Steps[R]:
             abandoned.set(())  # Even inside abandoned work, a call must get to release what it takes.
             if (result := (yield from self.body(run, lambda: self._accept(in_threads=loop is None)))) is not None:
-                if result.error is not None and (text := (yield from error_reply(run, result.error))) is not None:
-                    result = replace(result, reply=text)
-                yield from emit_result(run, result)
+                shown = None if result.error is None else (yield from error_reply(run, result.error))
+                result = result if shown is None else replace(result, reply=shown)
+                yield from emit_result(run, result, shown)
             return result
 
         return tracing.call(run, steps())

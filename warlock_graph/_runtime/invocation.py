@@ -19,9 +19,6 @@ from warlock_graph.errors import CANCELLED, WarlockError, caused_by
 from warlock_graph.events import COMPLETED, logger
 from warlock_graph.results import Result
 
-SUPERVISOR_NAME = "warlock_supervisor"
-"""In the metadata of a run and of all below it, for traces."""
-
 _STEPS_PER_ITERATION = 3  # Router, intents, evaluate.
 _LANGGRAPH_RECURSION_LIMIT = 10_007  # Nested graphs inherit the limit, so it is never set below the default.
 
@@ -42,7 +39,7 @@ def invoke(
     config = {
         **config,
         "configurable": {**config.get("configurable", {}), **thread, RUN_CONTEXT: run},
-        "metadata": {**ids, **config.get("metadata", {}), SUPERVISOR_NAME: supervisor.name},
+        "metadata": {**ids, **config.get("metadata", {})},
         "recursion_limit": max(limit, config.get("recursion_limit", 0)),
     }
     options = {"output_keys": REPLY, "version": "v2", **options}  # For traces. We read `run.run_state`.
@@ -101,10 +98,14 @@ def error_reply(run: RunContext, error: WarlockError) -> Steps[str | None]:
     return None
 
 
-def emit_result(run: RunContext, result: Result) -> Steps[None]:
+def emit_error(run: RunContext, error: WarlockError, shown: str | None) -> None:
+    run.emit("supervisor.error", code=error.code, message=str(error), **({} if shown is None else {"reply": shown}))
+
+
+def emit_result(run: RunContext, result: Result, shown: str | None = None) -> Steps[None]:
     """Emit the closing events. Work that was abandoned can add none after them."""
     last = replace(run, events=run.events.take_over())
     if result.error is not None:
-        last.emit("supervisor.error", code=result.error.code, message=str(result.error))
+        emit_error(last, result.error, shown)
     last.emit(COMPLETED, result=result)
     yield from last.events.settle()

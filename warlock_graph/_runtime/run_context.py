@@ -64,7 +64,8 @@ class RunContext:
 
     def emit(self, kind: str, **data: Any) -> None:
         tracing.event(self, kind, data)
-        self.events.emit(kind, **{"run_id": self.run_id, "session_id": self.session_id, **data})
+        if self.events.wants(kind):
+            self.events.emit(kind, **{"run_id": self.run_id, "session_id": self.session_id, **data})
 
     def charging(self, role: str) -> AbstractContextManager[None]:
         """Count the model calls made inside this block against `role`, and hold them to the budget."""

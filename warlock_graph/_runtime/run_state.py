@@ -20,6 +20,7 @@ from warlock_graph.results import (
     Report,
     Result,
     Snapshot,
+    Task,
     Verdict,
 )
 from warlock_graph.usage import Counts, usage_of
@@ -84,7 +85,7 @@ class RunState:
                 iteration=index,
                 decision=decision,
                 results=self.results(index),
-                verdict=each["verdict"] and Verdict(**decode(each["verdict"])),
+                verdict=each["verdict"] and _verdict(**decode(each["verdict"])),
                 started_at=datetime.fromtimestamp(decided["at"], UTC),
                 seconds=each["ended"] - decided["at"],
             )
@@ -195,6 +196,17 @@ class RunState:
             return self.data()
         except Exception:  # It validated when the run finished, so this is an old turn under a newer definition.
             return self.supervisor.state_schema.best_view(self.state)
+
+
+def _verdict(reassign_to: Any, **fields: Any) -> Verdict:
+    """A task is stored as a dict of its fields."""
+
+    def target(stored: Any) -> Any:
+        return Task(**stored) if isinstance(stored, dict) and stored.keys() == {"intent", "input"} else stored
+
+    return Verdict(
+        reassign_to=[*map(target, reassign_to)] if isinstance(reassign_to, list) else target(reassign_to), **fields
+    )
 
 
 def _of_tasks(tasks: list[IntentResult]) -> IntentResult:

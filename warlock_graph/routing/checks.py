@@ -212,6 +212,8 @@ def _examples(supervisor: SupervisorConfig) -> Iterator[Finding]:
     learners = [rung for rung in supervisor.classifiers if isinstance(rung, Learned)]
     for shortfall in dict.fromkeys(filter(None, (rung.shortfall() for rung in learners))):
         yield Finding("TOO_FEW_EXAMPLES", shortfall, "Add real messages to Intent(examples=...), or lower `precision`.")
+    for rung in learners:
+        yield from (Finding(*each) for each in rung.findings())
     owners: dict[str, list[str]] = {}
     for name, intent in supervisor.intents.items() if learners else ():
         for wording in dict.fromkeys(" ".join(text.casefold().split()) for text in intent.declared.examples):

@@ -10,7 +10,7 @@ from typing import Any, cast
 
 from langgraph.graph import END
 
-from warlock_graph._config.config import CLASSIFIER, ROUTER, SupervisorConfig
+from warlock_graph._config.config import CLASSIFIER, EVALUATE, ROUTER, SupervisorConfig
 from warlock_graph._config.targets import BadTargets, Target, certain_collision, keyed, names_in, targets_of
 from warlock_graph._graph.iteration_cap import explain_cap
 from warlock_graph._models.chat_model import ChatModel
@@ -152,7 +152,7 @@ def decide(node: NodeContext, source: str, targets: list[Target], reasoning: Any
     """Record a decision that names valid intents, or none to end, unless a rule forbids it."""
     supervisor, names = node.supervisor, names_in(targets)
     verdict = node.record["iterations"][-1]["verdict"] if node.iterations else None
-    if not targets and verdict and decode(verdict)["satisfied"] is False:
+    if not targets and verdict and verdict["satisfied"] is False:
         raise WarlockError(
             f"`evaluate` said satisfied=False, but {source} ended the run. "
             "Return reassign_to= to do more work, or satisfied=None to allow the end.",
@@ -240,7 +240,8 @@ def _declared_next(node: NodeContext, ran: list[str]) -> Steps[list[Target] | No
     for name in ran:
         what, declared = f"`next` of intent {name!r}", node.supervisor.intents[name].declared.next
         if callable(declared):
-            declared = yield from node.callback(what, declared, node.context(node.iterations - 1))
+            with node.run.charging(EVALUATE):
+                declared = yield from node.callback(what, declared, node.context(node.iterations - 1))
         if declared is not None:
             joined += _targets(node.supervisor, declared, what) or [END]
     if not joined:

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from warlock_graph._config.config import EVALUATE
@@ -31,18 +30,18 @@ def evaluate(decider: Decider, node: NodeContext) -> Steps[Values]:
     outcomes = _close_iteration(node)
     _raise_failures(node, outcomes)
     _join_texts(node, outcomes)
-    with node.run.charging(EVALUATE):
-        yield from fold_shared_keys(node, outcomes)
-        yield from within_budget(node, _conclude(decider, node, outcomes, before))
+    yield from within_budget(node, _conclude(decider, node, outcomes, before))
     return {OUTCOMES: {}, **node.writes_since(before)}
 
 
 def _conclude(decider: Decider, node: NodeContext, outcomes: Mapping[str, OutcomeRecord], before: Any) -> Steps[None]:
-    yield from _finalize_artifacts(node, outcomes)
-    if len(outcomes) > 1 or node.run_state.state is not before:
-        _check_whole_state(node)
     refusals = [error for each in outcomes.values() if (error := each["error"]) and error["code"] == BUDGET_EXCEEDED]
-    verdict = Verdict() if refusals or node.record.get("over_budget") else (yield from _verdict(node))
+    with node.run.charging(EVALUATE):
+        yield from fold_shared_keys(node, outcomes)
+        yield from _finalize_artifacts(node, outcomes)
+        if len(outcomes) > 1 or node.run_state.state is not before:
+            _check_whole_state(node)
+        verdict = Verdict() if refusals or node.record.get("over_budget") else (yield from _verdict(node))
     ran = node.record["iterations"][-1]["decision"]["next"]
     node.emit("supervisor.iteration.completed", iteration=node.iterations - 1, intents=list(ran))
     if refusals:
@@ -110,10 +109,10 @@ def _verdict(node: NodeContext) -> Steps[Verdict]:
         return Verdict()
     if not isinstance(verdict, Verdict):
         raise WarlockError(f"`evaluate` must return Verdict(satisfied=...) or None, not a {type(verdict).__name__}.")
-    verdict = replace(
-        verdict,
-        satisfied=None if verdict.satisfied is None else bool(verdict.satisfied),
-        feedback=None if verdict.feedback is None else as_text(verdict.feedback),
+    verdict = Verdict(
+        None if verdict.satisfied is None else bool(verdict.satisfied),
+        verdict.reassign_to,
+        None if verdict.feedback is None else as_text(verdict.feedback),
     )
     fields = plain(vars(verdict), lenient=True)
     *earlier, closed = node.record["iterations"]

@@ -38,5 +38,4 @@ def run_inline(
 
     traced = RunnableLambda(lambda _, config: drive(work(config)), awaiting)
     config = node.named(name, unstreamed(ensure_config()))
-    config["metadata"] = {**config["metadata"], "warlock_inline": name}
     return (yield from either(traced.invoke, traced.ainvoke, ctx.task, config))
