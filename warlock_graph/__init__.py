@@ -2,6 +2,7 @@
 
 from langgraph.graph import END
 
+from warlock_graph._runtime.current_context import get_context
 from warlock_graph.context import Context
 from warlock_graph.declarations import (
     Agent,
@@ -91,4 +92,5 @@ __all__ = [
     "Usage",
     "Verdict",
     "WarlockError",
+    "get_context",
 ]

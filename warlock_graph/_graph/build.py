@@ -48,7 +48,7 @@ _DESCRIPTIONS = {
 
 def build(supervisor: SupervisorConfig, host: Host) -> Builder:
     decider, schemas = Decider(supervisor, Ack(supervisor), recall), schemas_for(supervisor, host.report_key)
-    intents = {name: IntentNode(intent) for name, intent in supervisor.intents.items()}
+    intents = {name: IntentNode(intent, supervisor) for name, intent in supervisor.intents.items()}
     shared = Shared(host, list(schemas.everything.__annotations__), partial(run_inline, intents))
     graph: Builder = StateGraph(
         schemas.state, supervisor.context_schema, input_schema=schemas.input, output_schema=schemas.output

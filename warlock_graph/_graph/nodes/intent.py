@@ -8,7 +8,7 @@ from typing import Any
 from langchain_core.messages import messages_to_dict
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
-from langgraph.errors import GraphBubbleUp, ParentCommand
+from langgraph.errors import GraphBubbleUp
 from langgraph.runtime import get_runtime
 from langgraph.types import RetryPolicy
 
@@ -48,9 +48,9 @@ class IntentTimeout(TimeoutError):
 
 
 class IntentNode:
-    def __init__(self, intent: IntentConfig) -> None:
+    def __init__(self, intent: IntentConfig, supervisor: SupervisorConfig) -> None:
         self.intent = intent
-        self.runner = runner_for(intent)
+        self.runner = runner_for(intent, supervisor)
 
     @property
     def retry_policy(self) -> RetryPolicy | None:
@@ -151,9 +151,6 @@ class IntentNode:
                 steps = self.runner.run(node, ctx, node.named(name, config))
                 timeout = self.intent.declared.timeout
                 answer = yield from steps if timeout is None else Deadline(timeout).limit(steps)
-        except ParentCommand as command:
-            message = f"Intent {name!r} sent its parent graph a Command that is no handoff. Give it goto='an intent'."
-            raise WarlockError(message, INTENT_FAILED) from command
         except (GraphBubbleUp, CallbackFailed):
             raise
         except Expired as expired:
