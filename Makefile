@@ -8,7 +8,7 @@ export LANGGRAPH_CLI_NO_ANALYTICS := 1
 export LANGGRAPH_NO_VERSION_CHECK := true
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test check score studio bench soak
+.PHONY: demo test check score serve studio bench soak
 
 demo: $(VENV)/has-library
 	@$(BIN)/python -m examples.support_triage
@@ -18,6 +18,8 @@ demo: $(VENV)/has-library
 test: $(VENV)/has-dev
 	@$(BIN)/python -c "from warlock_adapters.embeddings import LocalEmbeddings as E; E().embed_query('hi')" \
 		2>/dev/null || echo "The embedding model could not be downloaded, so its tests will be skipped."
+	@$(MAKE) -s tests/serving/client/node_modules 2>/dev/null \
+		|| echo "Node or npm is missing or failed, so the AG-UI client's test will be skipped."
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --quiet $(ARGS)
 
 check: $(VENV)/has-dev
@@ -29,6 +31,9 @@ check: $(VENV)/has-dev
 score: $(VENV)/has-semantic
 	$(BIN)/warlock-graph score examples.support_triage:ladder examples/data/support_cases.csv
 
+serve: $(VENV)/has-serve
+	$(BIN)/warlock-graph serve examples.airline_desk:bot $(ARGS)
+
 studio: $(VENV)/has-studio
 	$(BIN)/langgraph dev $(ARGS)
 
@@ -37,6 +42,10 @@ bench: $(VENV)/has-dev
 
 soak: $(VENV)/has-library
 	$(BIN)/python -m benchmarks.soak $(ARGS)
+
+tests/serving/client/node_modules: tests/serving/client/package.json
+	npm install --prefix $(@D) --no-package-lock --ignore-scripts --no-audit --no-fund --silent
+	@touch $@
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Needs Python 3.11 or later: make PYTHON=python3.11")'

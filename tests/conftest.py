@@ -31,7 +31,6 @@ SLOW = (
     "tests/faults/",
     "tests/cli/test_process.py",
     "tests/dropin/test_langgraph_dev.py",
-    "tests/dropin/test_sse_example.py",
     "tests/project/test_refund_example.py",
     "tests/project/test_resources.py",
     "tests/project/test_support_example.py",
@@ -46,17 +45,20 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "slow: runs only with --full, or when its file or folder is named")
 
 
+def pytest_itemcollected(item):
+    if item.nodeid.startswith(SLOW):
+        item.add_marker("slow")
+
+
 def pytest_collection_modifyitems(config, items):
     if config.getoption("--full"):
         return
-    paths_are_named = config.args_source is pytest.Config.ArgsSource.ARGS
-    left_out = {item for item in items if is_extra_variant(item) or (is_slow(item) and not paths_are_named)}
+    keeps_slow = config.args_source is pytest.Config.ArgsSource.ARGS  # Paths were named.
+    left_out = {
+        item for item in items if is_extra_variant(item) or (item.get_closest_marker("slow") and not keeps_slow)
+    }
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [item for item in items if item not in left_out]
-
-
-def is_slow(item):
-    return item.nodeid.startswith(SLOW) or item.get_closest_marker("slow") is not None
 
 
 def is_extra_variant(item):
