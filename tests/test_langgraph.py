@@ -11,7 +11,8 @@ from langchain_core.caches import InMemoryCache
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import RunnableLambda
 from langchain_core.runnables.config import set_config_context
-from langgraph.channels import DeltaChannel, EphemeralValue, LastValue
+from langgraph import channels
+from langgraph.channels import EphemeralValue, LastValue
 from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.postgres import PostgresSaver
@@ -84,8 +85,11 @@ def test_a_tasks_question_and_its_answers_are_pending_writes_under_two_channels(
 
 def test_metadata_marks_a_graph_whose_state_is_rebuilt_from_earlier_checkpoints():
     """DELTAS. Such a graph's earlier checkpoints are not pruned."""
-    channel = DeltaChannel(lambda total, writes: total + sum(writes))
-    for schema, is_marked in [(Count, False), (TypedDict("Schema", {"count": Annotated[int, channel]}), True)]:
+    cases = [(Count, False)]
+    if hasattr(channels, "DeltaChannel"):  # From LangGraph 1.2.
+        channel = channels.DeltaChannel(lambda total, writes: total + sum(writes))
+        cases.append((TypedDict("Schema", {"count": Annotated[int, channel]}), True))
+    for schema, is_marked in cases:
         saver = InMemorySaver()
         chain(add_one, schema=schema, checkpointer=saver).invoke({"count": 1}, THREAD)
         assert (ours.DELTAS in saver.get_tuple(THREAD).metadata) is is_marked

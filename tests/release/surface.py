@@ -34,6 +34,7 @@ RETURNED = {
     "warlock_graph.usage": ["TokenCount"],
 }
 STORE_METHODS = {"close", "aclose", "setup", "asetup"}  # A checkpointer's others are LangGraph's, or internal.
+BASES = ("AssertionError", "BaseChatModel", "BaseCheckpointSaver", "BaseModel", "Embeddings", "ValueError", "dict")
 OPTIONAL = "optional"
 
 
@@ -56,7 +57,7 @@ def _described(thing, *, is_made):
     if thing.__name__.endswith("Checkpointer"):
         members &= STORE_METHODS
     methods = {name: each for name in sorted(members) if inspect.isfunction(each := getattr(thing, name, None))}
-    bases = [each.__name__ for each in thing.mro()[1:-1] if each not in ours or each.__name__ in warlock_graph.__all__]
+    bases = [each.__name__ for each in thing.mro()[1:] if each.__name__ in (*BASES, *warlock_graph.__all__)]
     described = {
         "bases": dict.fromkeys(bases, True),
         "attributes": dict.fromkeys(sorted(members - methods.keys()), True),
