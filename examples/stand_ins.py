@@ -33,7 +33,7 @@ def _airline(request: ModelRequest) -> Any:
 def _research(request: ModelRequest) -> Any:
     last = request.messages[-1]
     if request.schema is not None:
-        parts = [part.strip() for part in re.split(r"\?|\band\b", _asked(request)) if part.strip(" ,")]
+        parts = [part.strip() for part in re.split(r"\?|\band\b", _asked(request)) if part.strip(" ,\n")]
         return {
             "reasoning": f"{LABEL} Split at 'and'.",
             "next": [{"intent": "research", "task": each} for each in parts],
