@@ -1,6 +1,6 @@
 """A SaaS help desk: billing, tech and sales look things up, and a resolver writes one reply.
 
-python -m examples.support_triage ["a message"] [--variant rule|ladder|classifier|router]
+python -m examples.support_triage ["a message"] [--variant rule|ladder|learned|classifier|router]
 """
 
 import argparse
@@ -9,6 +9,7 @@ import sys
 from collections import Counter
 from collections.abc import Mapping
 from decimal import Decimal
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
@@ -102,6 +103,8 @@ EXAMPLES = {  # Model-written, for the semantic classifier.
     ],
 }
 OFF_TOPIC = ["Hello", "Thanks, that is all", "What is the weather like?", "Tell me a joke", "Are you hiring?"]
+# Messages that the ladder passes on, as `warlock-graph learn` keeps them. They are model-written and model-labelled.
+LEARNED = Path(__file__).parent / "data" / "support_learned.jsonl"
 
 
 class Billing(BaseModel):
@@ -187,10 +190,11 @@ def build(variant: str) -> Supervisor:
     if variant == "rule":
         return help_desk(route=route)
     models = chat_models()
-    if variant == "ladder":
+    if variant in ("ladder", "learned"):
         from warlock_adapters.embeddings import LocalEmbeddings
 
-        semantic = SemanticClassifier(LocalEmbeddings(), precision=0.9, out_of_scope=OFF_TOPIC)
+        learned = LEARNED if variant == "learned" else ()
+        semantic = SemanticClassifier(LocalEmbeddings(), precision=0.9, out_of_scope=OFF_TOPIC, learned=learned)
         rungs = [one_keyword_topic, semantic, *([Classifier(models.cheap)] if models else [])]
         return help_desk(models, classifier=rungs, route=route, fallback="resolver")
     if models is None:
@@ -210,8 +214,8 @@ graph = support.compile()
 
 
 def __getattr__(name: str) -> Supervisor:
-    """`examples.support_triage:ladder` is built when it is asked for, since it needs the `semantic` extra."""
-    if name != "ladder":
+    """`ladder` and `learned` are built when they are asked for, since they need the `semantic` extra."""
+    if name not in ("ladder", "learned"):
         raise AttributeError(name)
     return build(name)
 
@@ -220,7 +224,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description="Route a message through a SaaS help desk.")
     parser.add_argument("message", nargs="?", default=DEMO_MESSAGE)
     parser.add_argument(
-        "--variant", choices=["rule", "ladder", "classifier", "router"], help="by default, all but ladder"
+        "--variant",
+        choices=["rule", "ladder", "learned", "classifier", "router"],
+        help="by default, all but ladder and learned",
     )
     parser.add_argument("--account", choices=list(ACCOUNTS), default="acme")
     arguments = parser.parse_args()

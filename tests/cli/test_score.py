@@ -153,6 +153,7 @@ def test_options_name_the_columns_and_the_label_that_means_none(cli, tmp_path):
     [
         ("a.txt", "a; é, b\n\n hi\n"),
         ("a.csv", 'message\n"a; é, b"\nhi\n'),
+        ("b.csv", "message\na; é, b\nhi\n"),
         ("a.json", '["a; é, b", "hi"]'),
         ("a", LINES),
     ],

@@ -45,7 +45,8 @@ def rows(lines: list[str], is_header: Callable[[Sequence[str]], bool]) -> Iterat
             return _json(lines, start)
         for delimiter, header in _splits(line):
             if is_header(header):
-                return _table(lines, start, delimiter, header)
+                # With one column, a comma is part of the message.
+                return _table(lines, start, delimiter if len(header) > 1 else "\t", header)
     return _rasa("".join(lines)) if any(map(_RASA.match, lines)) else None
 
 

@@ -9,7 +9,6 @@ from typing import Annotated, Any
 import typer
 
 from warlock_graph._config.config import SupervisorConfig
-from warlock_graph._runtime.drivers import drive
 from warlock_graph.cli.answers import Answers, Paid
 from warlock_graph.cli.cases import Encoding, IntentColumn, NoIntent, TextColumn, read_cases, read_messages
 from warlock_graph.cli.comparison import losses_between, measure, show_comparison, summary
@@ -18,7 +17,6 @@ from warlock_graph.cli.target import Target, load
 from warlock_graph.cli.terminal import Mistake, Terminal, counted, terminal
 from warlock_graph.errors import ConfigError
 from warlock_graph.orchestrator import Orchestrator
-from warlock_graph.routing.decisions import decisions
 from warlock_graph.routing.labelling import distinct_messages, semantic_rung
 from warlock_graph.routing.learned_file import Pair, read_learned, write_learned
 from warlock_graph.routing.semantic import LearnedClassifier, wording
@@ -117,4 +115,4 @@ def _price(out: Terminal, answers: Answers, paid: list[Paid], passed_on: Sequenc
 def _stored_decisions(found: Target) -> list[Pair]:
     if not isinstance(found, Orchestrator):
         raise Mistake(f"{found.name!r} is a Supervisor, which keeps no sessions. Give a FILE of messages to label.")
-    return drive(decisions(found._settings))
+    return found.decisions()

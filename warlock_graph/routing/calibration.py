@@ -35,10 +35,10 @@ def choose_threshold(picks: Iterable[tuple[float, bool]], precision: float, usab
         if precision_bound(right, answered) >= precision and 1 - right / answered <= allowed_error:
             lowest_shown = confidence
     # Copies of one vector score alike only up to rounding.
-    return _cautious_threshold(ranked, precision) if lowest_shown is None else lowest_shown - 1e-6
+    return cautious_threshold(ranked, precision) if lowest_shown is None else lowest_shown - 1e-6
 
 
-def _cautious_threshold(picks: list[tuple[float, bool]], precision: float) -> float:
+def cautious_threshold(picks: list[tuple[float, bool]], precision: float) -> float:
     """With no evidence for `precision`, ask for a high confidence, and for more than any mistake had."""
     boldest_mistake = max((confidence for confidence, was_right in picks if not was_right), default=0.0)
     return max(1 - math.sqrt(1 - precision), boldest_mistake + 1e-6)

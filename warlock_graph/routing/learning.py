@@ -13,14 +13,14 @@ import numpy as np
 from scipy.linalg import cho_solve, cholesky, solve_triangular  # type: ignore[import-untyped]
 from scipy.special import log_softmax  # type: ignore[import-untyped]
 
-from warlock_graph.routing.calibration import MAX_FITTED, USABLE_ERRORS, choose_threshold
+from warlock_graph.routing.calibration import MAX_FITTED, USABLE_ERRORS, cautious_threshold, choose_threshold
 from warlock_graph.routing.fitting import Fit, Floats, Labels, eligible, similarity_bar
 from warlock_graph.routing.kernel import Kernel, KernelModel, picks_from, unit
 
 DECLARED_NOISE = 0.1
 LEARNED_NOISES = (0.3, 1.0, 3.0, 10.0)  # the higher, the less a learned label counts
 IGNORED = 1e4
-SAME_LOSS = 0.01  # learned labels are trusted until the examples show that they do more harm than this
+SAME_LOSS = 0.01
 NEAR_DUPLICATE = 0.95
 BLOCK = 500
 
@@ -54,10 +54,9 @@ def fit_learned(declared: Labelled, learned: Labelled, intents: int, precision: 
     truth = declared.labels[judges]
 
     *tried, unlearned = _solutions(kernel, texts, labels, len(kept), intents + 1)
-    losses = [_loss(each.held_out[judges], truth) for each in (*tried, unlearned)]
-    best = next((each for each, loss in zip(tried, losses, strict=False) if loss <= min(losses) + SAME_LOSS), None)
-    if best is None:
+    if (level := _trust([_loss(each.held_out[judges], truth) for each in (*tried, unlearned)])) is None:
         return None
+    best = tried[level]
     model = KernelModel(kernel.vectors, kernel.word_ids, kernel.word_starts, best.coefficients, best.agrees)
 
     def similarity(to: Labels) -> Floats:
@@ -69,12 +68,14 @@ def fit_learned(declared: Labelled, learned: Labelled, intents: int, precision: 
     background = None if others is None else float(np.median(similarity(others)))
     min_similarity = similarity_bar(similarity(truth)[truth < intents], background)
     counted, right = eligible(picks, intents, min_similarity), picks.labels == truth
-    outcomes = zip(picks.confidence[counted].tolist(), right[counted].tolist(), strict=True)
+    outcomes = list(zip(picks.confidence[counted].tolist(), right[counted].tolist(), strict=True))
     # Messages like an example were answered locally and so never learned, which makes a held-out example look harder
     # than a new message is. The more that learning helps, the truer that is, and the less need be kept back.
     cured = 1 - (~right).sum() / max((unlearned.held_out[judges].argmax(axis=1) != truth).sum(), 1)
     usable = USABLE_ERRORS + max(float(cured), 0) / 2
-    return Fit(model, intents, min_similarity, choose_threshold(outcomes, precision, usable))
+    # Where the examples are all easy, the least sure of them is still surer than a newly learned message can be.
+    min_confidence = min(choose_threshold(outcomes, precision, usable), cautious_threshold(outcomes, precision))
+    return Fit(model, intents, min_similarity, min_confidence)
 
 
 def _varied(learned: Labelled, mean: Floats, room: int) -> Labels:
@@ -115,6 +116,15 @@ def _solutions(kernel: Kernel, texts: list[str], labels: Labels, learned: int, w
         held_out = targets[learned:] - coefficients[learned:] / np.square(inverse).sum(axis=0)[:, None]
         agrees = ~is_learned | ((likeness @ coefficients).argmax(axis=1) == labels)
         yield _Solution(coefficients, held_out, np.where(agrees, labels, -1))
+
+
+def _trust(losses: list[float]) -> int | None:
+    """The most trusting level that is about as good as any. Labels that do harm in full must help to count in part."""
+    *levels, unlearned = losses
+    for level, loss in enumerate(levels):
+        if loss <= min(losses) + SAME_LOSS and (level == 0 or loss < unlearned):
+            return level
+    return None
 
 
 def _loss(scores: Floats, truth: Labels) -> float:
