@@ -1,6 +1,7 @@
 """What `warlock_graph/_langgraph.py` leans on. A failure here means that LangGraph or LangChain has changed it."""
 
 import asyncio
+import inspect
 import operator
 from typing import Annotated
 
@@ -17,9 +18,13 @@ from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
+from langgraph.config import get_store
 from langgraph.graph import START, StateGraph
-from langgraph.types import Command, interrupt
+from langgraph.runtime import get_runtime
+from langgraph.store.memory import InMemoryStore
+from langgraph.types import Command, Send, interrupt
 from psycopg.rows import dict_row
+from pydantic import BaseModel, ValidationError
 from typing_extensions import TypedDict
 
 from warlock_graph import _langgraph as ours
@@ -81,6 +86,102 @@ def test_a_tasks_question_and_its_answers_are_pending_writes_under_two_channels(
     graph.invoke(Command(resume={first.id: 5}), THREAD)
     writes = {channel: value for _, channel, value in saver.get_tuple(THREAD).pending_writes}
     assert ([each.value for each in writes[ours.INTERRUPT]], writes[ours.RESUME]) == (["second?"], [5])
+
+
+def test_each_question_of_one_node_has_its_own_id():
+    """Before LangGraph 1.2.20 they shared one, so an answer that was sent twice approved the next question too."""
+    graph = chain(lambda state: {"count": interrupt("first?") + interrupt("second?")}, checkpointer=InMemorySaver())
+    (first,) = graph.invoke({"count": 0}, THREAD)["__interrupt__"]
+    (second,) = graph.invoke(Command(resume={first.id: 5}), THREAD)["__interrupt__"]
+    assert first.id != second.id
+
+
+def asking(state):
+    return {"count": interrupt("How many?")}
+
+
+@pytest.mark.parametrize("by_id", [True, False])
+def test_a_node_can_read_the_answers_to_a_resume_and_give_its_subgraph_others(by_id):
+    """given_answers and with_answers. That is how `True` becomes the form that an agent's middleware takes."""
+    inner, given, asked = chain(asking), [], []
+
+    def doubling(state, config):
+        given.append(ours.given_answers(config))
+        return inner.invoke(state, ours.with_answers(config, {asked[0].id: 6}) if asked else config)
+
+    graph = chain(doubling, checkpointer=InMemorySaver())
+    asked += graph.invoke({"count": 0}, THREAD)["__interrupt__"]
+    assert graph.invoke(Command(resume={asked[0].id: 3} if by_id else 3), THREAD) == {"count": 6}
+    assert given == [({}, None), ({asked[0].id: 3}, None) if by_id else ({}, 3)]
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_node_can_find_its_own_checkpoint_and_what_it_asked_there(is_nested):
+    """own_checkpoint."""
+    found = []
+
+    def remembering(state, config):
+        saver, address = ours.own_checkpoint(config)
+        own = (get_runtime().execution_info.task_id, ours.INTERRUPT)
+        found.append([each[2][0].value for each in saver.get_tuple(address).pending_writes if each[:2] == own])
+        return asking(state)
+
+    graph = chain(chain(remembering) if is_nested else remembering, checkpointer=InMemorySaver())
+    graph.invoke({"count": 0}, THREAD, durability="sync")
+    graph.invoke(Command(resume=1), THREAD)
+    assert found == [[], ["How many?"]]
+
+
+def test_an_answer_that_does_not_fit_its_schema_raises_a_marked_error():
+    """is_invalid_resume. It leaves the question open, where a ValidationError of the node's own fails the turn."""
+
+    class Amount(BaseModel):
+        count: int
+
+    with pytest.raises(ValidationError) as unrelated:
+        Amount(count="many")
+    assert not ours.is_invalid_resume(unrelated.value)
+    if "response_schema" in inspect.signature(interrupt).parameters:  # Older versions check no answer.
+        graph = chain(lambda state: interrupt("How many?", response_schema=Amount), checkpointer=InMemorySaver())
+        graph.invoke({"count": 0}, THREAD)
+        with pytest.raises(ValidationError) as refused:
+            graph.invoke(Command(resume={"count": "many"}), THREAD)
+        assert ours.is_invalid_resume(refused.value)
+
+
+def test_a_node_started_by_a_send_can_read_the_graphs_channels():
+    """read_channels. Its argument is only what the `Send` carried."""
+    builder = StateGraph(Count).add_conditional_edges(START, lambda state: [Send("task", 10)])
+    builder.add_node("task", lambda sent, config: {"count": sent + ours.read_channels(config, ["count"])["count"]})
+    assert builder.compile().invoke({"count": 1}) == {"count": 11}
+
+
+def test_a_subgraph_takes_its_store_from_the_runtime_in_its_config():
+    """with_store."""
+    own, seen = InMemoryStore(), []
+    inner = chain(lambda state: seen.append(get_store()), store=own)
+    chain(inner, lambda state, config: inner.invoke(state, ours.with_store(config, own))).invoke({"count": 0})
+    assert seen == [None, own]
+
+
+def test_a_builder_holds_each_nodes_runnable_and_an_agents_tools_are_among_them():
+    """runnables_of."""
+
+    def consult() -> str:
+        """Ask a colleague."""
+
+    runnables = ours.runnables_of(create_agent(ScriptedModel(), [consult]))
+    assert [name for each in runnables for name in getattr(each, "tools_by_name", ())] == ["consult"]
+
+
+def test_an_mcp_tool_holds_its_open_session_in_its_closure():
+    """is_bound_to_a_loop. A tool made from a connection opens a session for each call, on any loop."""
+    from langchain_mcp_adapters.tools import convert_mcp_tool_to_langchain_tool as converted
+    from mcp import ClientSession, Tool
+
+    listed, connection = Tool(name="find", inputSchema={"type": "object"}), {"transport": "stdio"}
+    tools = [converted(ClientSession(None, None), listed), converted(None, listed, connection=connection), len]
+    assert [ours.is_bound_to_a_loop(each) for each in tools] == [True, False, False]
 
 
 def test_metadata_marks_a_graph_whose_state_is_rebuilt_from_earlier_checkpoints():
