@@ -29,7 +29,10 @@ check: $(VENV)/has-dev
 	$(BIN)/mypy
 
 score: $(VENV)/has-semantic
-	$(BIN)/warlock-graph score examples.support_triage:ladder examples/data/support_cases.csv
+	@echo "== From 15 examples an intent =="
+	@$(BIN)/warlock-graph score examples.support_triage:ladder examples/data/support_hard_cases.csv
+	@echo; echo "== After learning 30 model-labelled messages that it had passed on =="
+	@$(BIN)/warlock-graph score examples.support_triage:learned examples/data/support_hard_cases.csv
 
 serve: $(VENV)/has-serve
 	$(BIN)/warlock-graph serve examples.airline_desk:bot $(ARGS)
@@ -40,7 +43,7 @@ studio: $(VENV)/has-studio
 bench: $(VENV)/has-dev
 	$(BIN)/python -m benchmarks $(ARGS)
 
-soak: $(VENV)/has-library
+soak: $(VENV)/has-serve
 	$(BIN)/python -m benchmarks.soak $(ARGS)
 
 tests/serving/client/node_modules: tests/serving/client/package.json
