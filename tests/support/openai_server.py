@@ -11,33 +11,13 @@ output, in whichever form the request asked for), an `Answer`, a `Failure`, or a
 
 import json
 import re
-import threading
-from collections.abc import Mapping
 from dataclasses import dataclass
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from uuid import uuid4
 
 from langchain_openai import ChatOpenAI
 
-API_KEY = "not-a-real-key"
-PROMPT_TOKENS, COMPLETION_TOKENS = 11, 7  # what every answer costs, so that tests can add them up
-
-
-@dataclass(frozen=True)
-class Answer:
-    content: str | None = None
-    refusal: str | None = None
-    tool_calls: tuple = ()  # (name, arguments as JSON text) pairs
-    finish_reason: str = "stop"
-
-
-@dataclass(frozen=True)
-class Failure:
-    status: int
-    message: str
-    param: str | None = None
-    code: str | None = None
-
+from tests.support.model_server import API_KEY, COMPLETION_TOKENS, PROMPT_TOKENS, Answer, Failure, ModelServer, words
+from tests.support.model_server import call_tool as call_tool
 
 EMPTY = Answer("")
 RATE_LIMITED = Failure(429, "Too many requests; try again soon.", code="rate_limit_exceeded")
@@ -56,10 +36,6 @@ def cut_off(value):
 
 def fenced(value):
     return Answer(f"```json\n{json.dumps(value)}\n```")
-
-
-def call_tool(name, /, **arguments):
-    return Answer(tool_calls=((name, json.dumps(arguments)),), finish_reason="tool_calls")
 
 
 @dataclass(frozen=True)
@@ -102,6 +78,10 @@ class Request:
         return self.tools[-1] if choice == "required" else None
 
     @property
+    def output_tool(self):
+        return self.forced_tool and self.forced_tool["name"]
+
+    @property
     def schema(self):
         """The schema of the structured output that was asked for, by either method."""
         if self.json_schema:
@@ -109,35 +89,19 @@ class Request:
         return self.forced_tool["parameters"] if self.forced_tool else None
 
 
-class OpenAIServer:
-    """A context manager. With `json_schema=False` it answers 400 to that response format, as older models do."""
+class OpenAIServer(ModelServer):
+    """With `json_schema=False` it answers 400 to that response format, as older models do.
 
-    def __init__(self, answers=(), *, json_schema=True):
-        self.requests = []  # every request, refused ones too
-        self.problems = []  # the message of each 400 that the server gave of its own accord
-        self._json_schema = json_schema
-        self._lock = threading.Lock()
-        self.script(answers)
+    With `one_system=True` it takes a system message only at the start, as many open models' chat templates do.
+    """
 
-    def script(self, answers):
-        """Replace the answers that are left."""
-        self._answers = answers if callable(answers) else list(answers)
-
-    def __enter__(self):
-        self._http = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
-        self._http.respond = self._respond
-        self._thread = threading.Thread(target=self._http.serve_forever, args=(0.01,), daemon=True)
-        self._thread.start()
-        return self
-
-    def __exit__(self, *_):
-        self._http.shutdown()
-        self._http.server_close()
-        self._thread.join()
+    def __init__(self, answers=(), *, json_schema=True, one_system=False):
+        super().__init__(answers)
+        self._json_schema, self._one_system = json_schema, one_system
 
     @property
     def url(self):
-        return f"http://127.0.0.1:{self._http.server_port}/v1"
+        return f"{super().url}/v1"
 
     @property
     def env(self):
@@ -148,30 +112,26 @@ class OpenAIServer:
         """The real client, pointed here, with its own retries off."""
         return ChatOpenAI(**{"model": name, "base_url": self.url, "api_key": API_KEY, "max_retries": 0, **options})
 
-    def _respond(self, request):
-        with self._lock:
-            self.requests.append(request)
-            if failure := self._refusal_of(request):
-                self.problems.append(failure.message)
-                return failure
-            answer = self._answers if callable(self._answers) else self._answers.pop(0)
-        return _as_answer(answer(request) if callable(answer) else answer, request)
+    def read(self, path, body):
+        return Request(body)
 
-    def _refusal_of(self, request):
+    def failures(self, request):
         if request.json_schema and not self._json_schema:
-            return NO_JSON_SCHEMA
-        if failure := next(_request_failures(request), None):
-            return failure
-        return None if self._answers else Failure(400, f"Request {len(self.requests)} is past the end of the script.")
+            yield NO_JSON_SCHEMA
+        if self._one_system and any(message["role"] == "system" for message in request.messages[1:]):
+            yield Failure(400, "Only the first message may be a system message.", "messages")
+        yield from _request_failures(request)
 
+    def error(self, failure):
+        fields = {"message": failure.message, "param": failure.param, "code": failure.code}
+        return {"error": {"type": "invalid_request_error", **fields}}
 
-def _as_answer(answer, request):
-    if isinstance(answer, str):
-        return Answer(answer)
-    if isinstance(answer, Mapping):
-        tool = request.forced_tool
-        return call_tool(tool["name"], **answer) if tool else Answer(json.dumps(answer))
-    return answer
+    def whole(self, request, answer):
+        return _completion(request, answer)
+
+    def stream(self, request, answer):
+        lines = [*map(json.dumps, _chunks(request, answer)), "[DONE]"]
+        return "text/event-stream", "".join(f"data: {line}\n\n" for line in lines).encode()
 
 
 def _text_of(content):
@@ -192,6 +152,9 @@ def _request_failures(request):
         yield Failure(400, "A 'json_object' response needs the word 'json' in the messages.", "messages")
     if any(re.search(r"[\s<|\\/>]", message.get("name") or "") for message in request.messages):
         yield Failure(400, "A message's 'name' may hold no spaces, slashes, bars or angle brackets.", "messages")
+    parts = [part for each in request.messages if isinstance(each.get("content"), list) for part in each["content"]]
+    if unknown := {part["type"] for part in parts} - {"text", "refusal", "image_url", "input_audio", "file"}:
+        yield Failure(400, f"There is no content part of type {unknown.pop()!r}.", "messages")
     if not _tool_calls_are_paired(request.messages):
         yield Failure(400, "Each tool call needs its result right after it, and each result its call.", "messages")
 
@@ -282,8 +245,13 @@ def _envelope(request, kind):
     return {"id": f"chatcmpl-{uuid4().hex}", "object": kind, "created": 1, "model": request.model}
 
 
+def _content(answer):
+    """With its reasoning in the text, as servers for open models send it."""
+    return f"<think>\n{answer.reasoning}\n</think>\n\n{answer.content or ''}" if answer.reasoning else answer.content
+
+
 def _completion(request, answer):
-    message = {"role": "assistant", "content": answer.content, "refusal": answer.refusal}
+    message = {"role": "assistant", "content": _content(answer), "refusal": answer.refusal}
     if answer.tool_calls:
         message["tool_calls"] = _wire_calls(answer)
     choice = {"index": 0, "message": message, "finish_reason": answer.finish_reason}
@@ -293,7 +261,7 @@ def _completion(request, answer):
 def _chunks(request, answer):
     envelope = _envelope(request, "chat.completion.chunk")
     deltas = [{"role": "assistant", "content": None if answer.content is None else ""}]
-    deltas += [{"content": word} for word in re.findall(r"\s*\S+|\s+", answer.content or "")]
+    deltas += [{"content": word} for word in words(_content(answer))]
     deltas += [{"refusal": answer.refusal}] if answer.refusal else []
     deltas += [{"tool_calls": [{"index": index, **call}]} for index, call in enumerate(_wire_calls(answer))]
     for delta in deltas:
@@ -301,32 +269,3 @@ def _chunks(request, answer):
     yield {**envelope, "choices": [{"index": 0, "delta": {}, "finish_reason": answer.finish_reason}]}
     if (request.body.get("stream_options") or {}).get("include_usage"):
         yield {**envelope, "choices": [], "usage": _USAGE}
-
-
-class _Handler(BaseHTTPRequestHandler):
-    """Speaks HTTP/1.0, so that no connection outlives its request, or the event loop that made it."""
-
-    def do_POST(self):
-        request = Request(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-        known = self.path.endswith("/chat/completions")
-        answer = self.server.respond(request) if known else Failure(404, f"There is no {self.path} here.")
-        if isinstance(answer, Failure):
-            error = {"message": answer.message, "type": "invalid_request_error", "param": answer.param}
-            self._send(answer.status, "application/json", json.dumps({"error": {**error, "code": answer.code}}))
-        elif request.streamed:
-            lines = [*map(json.dumps, _chunks(request, answer)), "[DONE]"]
-            self._send(200, "text/event-stream", "".join(f"data: {line}\n\n" for line in lines))
-        else:
-            self._send(200, "application/json", json.dumps(_completion(request, answer)))
-
-    def _send(self, status, content_type, text):
-        body = text.encode()
-        self.send_response(status)
-        self.send_header("Content-Type", content_type)
-        self.send_header("Content-Length", str(len(body)))
-        self.send_header("Retry-After-Ms", "1")  # keeps the client's own retries quick
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *_):
-        """Keep requests out of the test output."""
