@@ -4,7 +4,7 @@ import pytest
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
 from tests.core.helpers import described, desk, failure, go, ok, pick, single
-from warlock_graph import Agent, Classifier, HistoryWindow, Router, Verdict
+from warlock_graph import Agent, Classifier, HistoryWindow, Router, Supervisor, Verdict
 from warlock_graph.testing import ScriptedModel
 
 LONG = [("user", f"<{number}>") for number in range(20)]
@@ -24,7 +24,7 @@ def shown(request):
 def window_of(run, window, history):
     model = ScriptedModel(["ok"])
     ok(run(single(Agent(model), history_window=HistoryWindow(agents=window)), "hi", history=history))
-    return [message.text for message in model.requests[0].messages[:-1]]
+    return [message.text for message in model.requests[0].messages[:-1] if message.text != "(no text)"]
 
 
 def test_history_may_be_messages_dicts_or_pairs_and_callbacks_get_all_of_it(run):
@@ -77,3 +77,27 @@ def test_a_window_function_that_edits_its_list_harms_no_later_reader(run):
 def test_a_window_function_must_give_messages(run):
     supervisor = single(Agent(ScriptedModel()), history_window=HistoryWindow(agents=len))
     assert "window" in failure(run(supervisor, "hi", history=LONG), "SUPERVISOR_FAILED")
+
+
+def test_a_full_window_starts_at_a_users_message_and_a_greeting_gets_a_stand_in(run):
+    model = ScriptedModel(["ok", "ok"])
+    supervisor = single(Agent(model), history_window=HistoryWindow(agents=3))
+    ok(run(supervisor, "hi", history=[("user", "a"), ("ai", "b"), ("user", "c"), ("ai", "d")]))
+    ok(run(supervisor, "hi", history=[("ai", "Welcome"), ("user", "c")]))
+    full, greeted = ([each.text for each in request.messages] for request in model.requests)
+    assert (full, greeted) == (["c", "d", "hi"], ["(no text)", "Welcome", "c", "hi"])
+
+
+def test_thousands_of_overlapping_exchanges_are_kept_whole():
+    history = [HumanMessage("question"), AIMessage("", tool_calls=[{"name": "find", "args": {}, "id": "0"}])]
+    for number in range(1, 2000):
+        history += [AIMessage("", tool_calls=[{"name": "find", "args": {}, "id": f"{number}"}])]
+        history += [ToolMessage(f"{number - 1}", tool_call_id=f"{number - 1}")]
+    assert window_of(Supervisor.execute, 1, history)[1::2] == [f"{number}" for number in range(1999)]
+
+
+def test_sending_a_history_leaves_the_callers_messages_as_they_were(run):
+    history = [HumanMessage(["a", " "], name="Ada L"), *EXCHANGE[1:], *EXCHANGE[1:]]
+    before = [message.model_copy(deep=True) for message in history]
+    window_of(run, 20, history)
+    assert history == before

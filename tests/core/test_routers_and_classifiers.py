@@ -18,6 +18,8 @@ UNTIDY = {
     "fenced": lambda answer: f"```json\n{json.dumps(answer('tech'))}\n```",
     "bare fence": lambda answer: f"```\n{json.dumps(answer('tech'))}\n```",
     "thinking": lambda answer: f"<think>{json.dumps(answer('billing'))}?</think>\n{json.dumps(answer('tech'))}",
+    "thinking, opened by the template": lambda answer: f"Money? No.</think>{json.dumps(answer('tech'))}",
+    "the closing tag in a value": lambda answer: json.dumps(answer("tech") | {"reasoning": "a </think> b"}),
     "thinking and fenced": lambda answer: f"\n<think>```a```</think>```json\n{json.dumps(answer('tech'))}```",
 }
 UNUSABLE = {
@@ -25,6 +27,7 @@ UNUSABLE = {
     "empty": (lambda answer: "", "empty"),
     "refusal": (lambda answer: AIMessage("", additional_kwargs={"refusal": "No."}), "refusal"),
     "cut off": (lambda answer: json.dumps(answer("billing"))[:-2], "JSON"),
+    "only thinking": (lambda answer: f"<think>```json\n{json.dumps(answer('billing'))}```", "reasoning"),
     "unknown name": (lambda answer: answer("sales"), "'sales'"),
     "a list": (lambda answer: "[1]", "object"),
     "missing field": (lambda answer: {"reasoning": "hm"}, "billing, tech, other"),

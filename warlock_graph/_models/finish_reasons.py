@@ -5,6 +5,8 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
+from warlock_graph._state.messages import call_ids
+
 CUT_OFF = "was cut off at the token limit."
 FILTERED = "was stopped by the provider's content filter."
 REFUSED = "was a refusal."
@@ -32,6 +34,8 @@ def why_unfinished(message: BaseMessage) -> str | None:
         for problem, words in _PROBLEMS.items():
             if str(reason).lower().startswith(words):  # A reason that two chunks carried comes doubled.
                 return problem
+    if metadata.get("normalized_finish_reason") == "other" and not message.content and not call_ids(message):
+        return f"was empty, and the provider's reason is {metadata.get('finish_reason')!r:.80}."
     return None
 
 

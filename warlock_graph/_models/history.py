@@ -36,7 +36,7 @@ def windowed(node: NodeContext, window: Window, intent: str | None = None) -> St
             raise CallbackFailed(f"The history window must return messages. {explain(error)}") from error
     if history and isinstance(history[0], SystemMessage) and history[0] not in picked:
         picked.insert(0, history[0])
-    return list(paired(node.supervisor.redacted(picked)))
+    return list(node.supervisor.redacted(picked))
 
 
 def conversation(
@@ -88,18 +88,27 @@ def _with_partners(history: Sequence[BaseMessage], picked: list[BaseMessage]) ->
 
 
 def _standard(message: BaseMessage) -> BaseMessage:
-    """Give a copy one of the four roles that all clients know, no blank text block, and a name that OpenAI takes."""
+    """Give a copy one of the four roles that all clients know, and blocks and a name that all providers take."""
     if not isinstance(message, HumanMessage | AIMessage | SystemMessage | ToolMessage):
         message = _ROLES.get(getattr(message, "role", ""), HumanMessage)(content=message.content, id=message.id)
     if isinstance(message.content, list):
-        message.content = [block for block in message.content if not _is_blank_text(block)] or ""
+        message.content = [block for block in _blocks(message.content) if _is_sent(block, message)] or ""
     if message.name:
         message.name = re.sub(r"[\s<|\\/>]", "_", message.name)
     return message
 
 
-def _is_blank_text(block: Any) -> bool:
-    return not block.strip() if isinstance(block, str) else block.get("type") == "text" and not block["text"].strip()
+def _blocks(content: str | list[Any]) -> list[dict[str, Any]]:
+    parts = [content] if isinstance(content, str) else content
+    return [{"type": "text", "text": part} if isinstance(part, str) else part for part in parts]
+
+
+def _is_sent(block: dict[str, Any], message: BaseMessage) -> bool:
+    if block.get("type") == "text":
+        return bool(str(block.get("text", "")).strip())
+    # Claude refuses Gemini's and Bedrock's reasoning, and neither needs that of an earlier turn.
+    is_reasoning = block.get("type") in ("thinking", "reasoning_content")
+    return not is_reasoning or message.response_metadata.get("model_provider") == "anthropic"
 
 
 def _is_blank(message: BaseMessage) -> bool:
@@ -107,7 +116,7 @@ def _is_blank(message: BaseMessage) -> bool:
         return False
     if isinstance(message.content, str):
         return not message.content.strip()
-    return all(isinstance(block, dict) and block.get("type") in _REASONING for block in message.content)
+    return all(block.get("type") in _REASONING for block in _blocks(message.content))
 
 
 def _with_calls_after_the_user(messages: Iterable[BaseMessage]) -> list[BaseMessage]:
@@ -128,5 +137,4 @@ def _as_one(messages: Sequence[BaseMessage]) -> BaseMessage:
     contents: list[Any] = [each.content for each in messages if each.content]
     if all(isinstance(each, str) for each in contents):
         return messages[-1].model_copy(update={"content": "\n\n".join(contents)})
-    lists = ([{"type": "text", "text": each}] if isinstance(each, str) else each for each in contents)
-    return messages[-1].model_copy(update={"content": [block for each in lists for block in each]})
+    return messages[-1].model_copy(update={"content": [block for each in contents for block in _blocks(each)]})

@@ -51,7 +51,7 @@ def router_prompt(node: NodeContext, router: Router, history: Sequence[BaseMessa
         tagged("has_run", _entries(_what_has_run(node), VALUE_CHARACTERS)),
         tagged("state", _lines(node.run_state.state, VALUE_CHARACTERS)),
         tagged("feedback", decode(node.record["feedback"])),
-        tagged("note", node.handoff_note),
+        _note_block(node),
         _input_block(node),
         f"If the work is done, answer {ending}." if node.record["may_end"] else "",
     )
@@ -66,7 +66,7 @@ def classifier_prompt(
     situation = _joined(
         tagged("history", transcript(history)),
         tagged("last_turn", show_path(last_path)),
-        tagged("note", node.handoff_note),
+        _note_block(node),
         _input_block(node),
     )
     task = _CLASSIFIER if own_schema else f"{_CLASSIFIER} {_CLASSIFIER_FORMAT}"
@@ -88,8 +88,7 @@ def merge_prompt(own_prompt: object, input: Any, answers: Sequence[IntentAnswer]
     return [SystemMessage(_joined(own_prompt, _MERGER)), HumanMessage(situation)]
 
 
-def agent_message(node: NodeContext, reads: Sequence[str] | None, ctx: Context | None = None) -> HumanMessage:
-    ctx = ctx or node.context()
+def agent_message(node: NodeContext, reads: Sequence[str] | None, ctx: Context) -> HumanMessage:
     given, own_attachments = split_input(node.given_input(ctx))
     state = {name: value for name, value in node.run_state.state.items() if reads is None or name in reads}
     text = _joined(
@@ -166,6 +165,11 @@ def _outcome_label(decision: DecisionRecord, key: str) -> str:
 
 def _label(intent: str, task: Any) -> str:
     return intent if task is None else f"{intent} ({_one_line(split_input(task)[0], VALUE_CHARACTERS)})"
+
+
+def _note_block(node: NodeContext) -> str:
+    """Why the work was given back, for whoever decides afresh."""
+    return tagged("note", decode(node.record.get("note")))
 
 
 def _input_block(node: NodeContext) -> str:
