@@ -103,8 +103,10 @@ class Redact(Middleware):
         self.checks_input, self.checks_reply = on != "output", on != "input"
 
     def before(self, ctx: Context) -> Rewrite | None:
-        given = ctx.input
-        return None if (clean := self._value(given)) == given else Rewrite(clean)
+        clean, attached = self._value(ctx.input), self._value(ctx.attachments)
+        if attached != ctx.attachments:  # A document that is plain text.
+            return Rewrite(HumanMessage([{"type": "text", "text": as_text(clean)}, *attached]))
+        return None if clean == ctx.input else Rewrite(clean)
 
     def after(self, ctx: Context, reply: str) -> Rewrite | None:
         return None if (clean := self._text(reply)) == reply else Rewrite(clean)

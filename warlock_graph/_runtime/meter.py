@@ -127,6 +127,10 @@ class _Handler(BaseCallbackHandler):
     def __init__(self, account: _Account, outer: "_Handler | None") -> None:
         self.accounts: list[_Account] = [account, *(outer.accounts if outer else ())]
 
+    def leaves_it_to(self, innermost: "_Handler | None") -> bool:
+        """LangChain calls inherited handlers too, and first. The innermost knows the role, and serves them all."""
+        return innermost is not None and innermost is not self and self.accounts[0] in innermost.accounts
+
 
 class _Gate(_Handler):
     # Apart from the tally, and not inline: when an inline handler raises, LangChain leaves the others un-awaited.
@@ -134,10 +138,9 @@ class _Gate(_Handler):
     ignore_llm = ignore_agent = ignore_retriever = ignore_retry = ignore_custom_event = True
 
     def on_chat_model_start(self, serialized: Any, messages: Any, *, run_id: UUID, **kwargs: Any) -> None:
-        innermost = _gate.get() or self
-        if innermost is not self and self.accounts[0] in innermost.accounts:
-            return  # That one asks for us, after its own budget: a call that it refuses must not use up ours.
-        for meter, _, budget, prices in self.accounts:
+        if self.leaves_it_to(_gate.get()):
+            return
+        for meter, _, budget, prices in self.accounts:  # A call that an inner budget refuses uses up no outer one.
             assert budget is not None
             meter.admit(run_id, _kind_of(kwargs), budget, prices)
 
@@ -150,10 +153,11 @@ class _Tally(_Handler):
         self._started: dict[UUID, Kind] = {}
 
     def on_chat_model_start(self, serialized: Any, messages: Any, *, run_id: UUID, **kwargs: Any) -> None:
-        self._started[run_id] = _kind_of(kwargs)
+        if not self.leaves_it_to(_tally.get()):
+            self._started[run_id] = _kind_of(kwargs)
 
     def on_llm_start(self, serialized: Any, prompts: Any, *, run_id: UUID, **kwargs: Any) -> None:
-        self._started[run_id] = _kind_of(kwargs)
+        self.on_chat_model_start(serialized, prompts, run_id=run_id, **kwargs)
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
         if not is_from_cache(spent := _usage_in(response)):
@@ -170,7 +174,8 @@ class _Tally(_Handler):
             self._add(run_id, _tokens_of(reported))
 
     def _add(self, call_id: UUID, tokens: Tokens, service_tier: str = "") -> None:
-        kind = self._started.pop(call_id)
+        if (kind := self._started.pop(call_id, None)) is None:
+            return
         for account in self.accounts:
             account.meter.add(call_id, kind._replace(role=account.role, service_tier=service_tier), tokens)
 
