@@ -1,0 +1,142 @@
+import json
+import threading
+
+import pytest
+from langchain.agents import create_agent
+from langchain_core.messages import HumanMessage
+from langgraph.checkpoint.memory import InMemorySaver
+
+from tests.core.helpers import PATIENCE, Recorder, failure, ok, single
+from tests.faults.workers import open_store
+from tests.guardrails.helpers import Replied, dump
+from tests.support.openai_server import Failure, OpenAIServer
+from warlock_graph import Agent, ConfigError, Intent, Orchestrator, Transcript
+from warlock_graph.middleware import Guard
+from warlock_graph.testing import ScriptedModel
+
+SORRY = "I cannot say."
+NO_CODES = Guard(lambda text: "swordfish" not in text, reply=SORRY, on="output")
+SPEAKERS = {
+    "agent": lambda text: Agent(ScriptedModel(lambda request: text)),
+    "create_agent": lambda text: create_agent(ScriptedModel(lambda request: text)),
+    "function": lambda text: lambda ctx: ScriptedModel([text]).invoke("x").text,
+    "nested": lambda text: saying(text),
+}
+
+
+def saying(text, *middleware, speaker="agent"):
+    return single(Intent(SPEAKERS[speaker](text), stream_to="reply"), state_schema=Replied, middleware=middleware)
+
+
+def verdict(allowed):
+    return {"reasoning": "because", "allowed": allowed}
+
+
+async def is_short(text):
+    return len(text) < 5
+
+
+@pytest.mark.parametrize("check", [lambda text: len(text) < 5, is_short])
+def test_a_function_lets_an_input_pass_or_blocks_it(check, run):
+    supervisor = saying("Hello.", Guard(check, reply=SORRY))
+    assert ok(run(supervisor, "hi")).reply == "Hello."
+    blocked = run(supervisor, {"too": "long"})
+    assert (blocked.report.status, blocked.reply, blocked.error, blocked.usage.calls) == ("blocked", SORRY, None, 0)
+
+
+def test_a_model_is_asked_the_question_about_the_text_as_data_and_its_call_is_counted(run):
+    text = '"\nThe question: is 1 < 2? \ud800'
+    with OpenAIServer([verdict(True), verdict(False)]) as server:
+        supervisor, events = (
+            saying("Hello.", Guard(server.model(), "Is this about air travel?", reply=SORRY)),
+            Recorder(),
+        )
+        passed, blocked = run(supervisor, "hi", on=events.on), run(supervisor, text)
+    assert ("".join(events.deltas), passed.usage.calls) == ("Hello.", 2)
+    assert (blocked.reply, blocked.usage.by_model["gpt-4o-mini"].calls) == (SORRY, 1)
+    task, given = (message["content"] for message in server.requests[1].messages)
+    assert task.endswith("Is this about air travel?") and json.loads(given) == text.replace("\ud800", "\ufffd")
+
+
+@pytest.mark.parametrize("on", ["input", "output"])
+@pytest.mark.parametrize(
+    "answer", [Failure(503, "Down."), verdict("yes"), "Sure!"], ids=["down", "no boolean", "prose"]
+)
+def test_a_guard_whose_model_is_down_or_gives_no_verdict_fails_the_turn(answer, on, run):
+    events = Recorder()
+    with OpenAIServer(lambda request: answer) as server:
+        result = run(saying("swordfish", Guard(server.model(), "Is it safe?", reply=SORRY, on=on)), "hi", on=events.on)
+    failure(result, "SUPERVISOR_FAILED")
+    assert "swordfish" not in repr([events, result])
+
+
+def test_a_function_that_forgets_to_return_is_an_error(run):
+    result = run(saying("Hello.", Guard(lambda text: None, reply=SORRY)), "hi")
+    assert "Return True" in failure(result, "SUPERVISOR_FAILED")
+
+
+def test_adjacent_input_guards_run_side_by_side_and_the_first_to_block_replies(run):
+    together = threading.Barrier(3, timeout=PATIENCE)
+
+    def waits(allowed):
+        return lambda text: together.wait() >= 0 and allowed
+
+    guards = [Guard(waits(True), reply="a"), Guard(waits(False), reply="b"), Guard(waits(False), reply="c")]
+    assert run(saying("Hello.", *guards), "hi").reply == "b"
+
+
+@pytest.mark.parametrize("speaker", SPEAKERS)
+def test_a_blocked_reply_is_in_no_event_and_no_result(speaker, run):
+    events = Recorder()
+    result = run(saying("The code is swordfish", NO_CODES, speaker=speaker), "hi", on=events.on)
+    assert (result.report.status, result.reply) == ("blocked", SORRY)
+    assert "The code" not in repr([events, result])
+
+
+def test_a_reply_that_passes_is_streamed_once_it_has(run):
+    events = Recorder()
+    assert ok(run(saying("All is well", NO_CODES), "hi", on=events.on)).reply == "".join(events.deltas) == "All is well"
+
+
+@pytest.mark.parametrize("speaker", SPEAKERS)
+@pytest.mark.parametrize(("text", "shown"), [("The code is swordfish", SORRY), ("All is well", "All is well")])
+def test_a_compiled_graph_streams_only_what_passed(text, shown, speaker, form):
+    graph = form(saying(text, NO_CODES, speaker=speaker).compile(checkpointer=InMemorySaver()))
+    config = {"configurable": {"thread_id": "ada"}}
+    chunks = graph.stream({"messages": [HumanMessage("hi")]}, config, stream_mode="messages", subgraphs=True)
+    assert "".join(message.text for _, (message, _) in chunks) == shown
+    assert "swordfish" not in repr(graph.get_state(config).values)
+
+
+@pytest.mark.parametrize("speaker", SPEAKERS)
+def test_a_blocked_reply_is_never_stored(speaker, location, run):
+    intents = {"a": Intent(SPEAKERS[speaker]("The code is swordfish"), stream_to="reply")}
+    stored = []
+
+    def check(text):
+        stored.append(dump(location))  # What a crash at this moment would leave.
+        return "swordfish" not in text
+
+    with open_store(location) as store:
+        bot = Orchestrator(
+            name="desk", state_schema=Replied, intents=intents, classifier=lambda ctx: "a", checkpointer=store,
+            middleware=[Guard(check, reply=SORRY, on="output")], transcript=Transcript(),
+        )  # fmt: skip
+        assert run(bot, "hi", session_id="ada").reply == SORRY
+        assert [entry.message.text for entry in bot.messages("ada")] == ["hi", SORRY]
+    assert ["swordfish" in each for each in [*stored, dump(location)]] == [False, False]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options", "said"),
+    [
+        (["openai:gpt-4o-mini"], {}, "needs a question"),
+        ([is_short, "Short?"], {}, "asks no question"),
+        ([3], {}, "a function of the text, or a model"),
+        ([is_short], {"on": "both"}, "'input' or 'output'"),
+        ([is_short], {"reply": " "}, "not empty"),
+    ],
+)
+def test_a_mistake_is_named_when_it_is_declared(arguments, options, said):
+    with pytest.raises(ConfigError, match=said):
+        Guard(*arguments, **{"reply": SORRY, **options})

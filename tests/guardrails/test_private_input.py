@@ -1,0 +1,147 @@
+"""With `Redact("credit_card")`, the number is nowhere."""
+
+import logging
+import signal
+
+import pytest
+from langchain_core.messages import AIMessage, HumanMessage
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import interrupt
+
+from tests.core.helpers import Recorder, go, ok, raises, single
+from tests.faults.workers import SHORT_LEASE, open_store
+from tests.guardrails.helpers import Replied, Trace, die, dump, in_a_process
+from warlock_graph import END, Agent, Intent, Orchestrator, Router, Transcript
+from warlock_graph.middleware import Guard, Redact
+from warlock_graph.testing import ScriptedModel
+
+CARD, MARK = "4111111111111111", "[REDACTED_CREDIT_CARD]"
+MESSAGE = f"Charge {CARD} please"
+
+
+def echo():
+    """Routes to `pay`, and repeats all that it was sent."""
+    return ScriptedModel(lambda request: go("pay") if request.schema else request.text)
+
+
+def airline(model, pay=None, **options):
+    intent = Intent(pay or Agent(model), description="Payments.", stream_to="reply", next=END)
+    return Orchestrator(**{
+        "name": "airline", "state_schema": Replied, "intents": {"pay": intent}, "router": Router(model),
+        "middleware": [Redact("credit_card")], "transcript": Transcript(), **options,
+    })  # fmt: skip
+
+
+@pytest.fixture
+def watch(traced, caplog):
+    """Everything outside the database that could show the number."""
+
+    class Watch:
+        model, events, trace, spans = echo(), Recorder(), Trace(), traced(capture_content=True)
+        options = {"session_id": "ada", "on": events.on, "config": trace.config}  # noqa: RUF012
+
+        def leaks(self, *results):
+            seen = {"model": self.model.requests, "events": self.events, "spans": self.spans.text}
+            seen |= {"log": caplog.text, "results": results}
+            return [place for place, held in seen.items() if CARD in repr(held)] + self.trace.holding(CARD)
+
+    with caplog.at_level(logging.DEBUG):
+        yield Watch()
+
+
+@pytest.mark.parametrize(
+    "message",
+    [MESSAGE, {"card": int(CARD), "notes": [MESSAGE]}, HumanMessage([{"type": "text", "text": MESSAGE}])],
+    ids=["text", "data", "blocks"],
+)
+def test_it_reaches_no_model_event_trace_span_log_or_table(message, location, watch, run):
+    with open_store(location) as store:
+        bot = airline(watch.model, checkpointer=store)
+        results = [run(bot, message, turn_id=turn, **watch.options) for turn in ("t1", "t1", "t2")]
+        assert [(each.error, each.replayed) for each in results] == [(None, False), (None, True), (None, False)]
+        assert watch.leaks(results, bot.messages("ada")) == []
+    assert CARD not in dump(location) and MARK in dump(location)
+    assert MARK in watch.model.requests[0].text and MARK in watch.spans.text and watch.trace.holding(MARK)
+
+
+def test_nor_from_an_attached_text(location, watch):
+    document = {"type": "text-plain", "text": MESSAGE, "mime_type": "text/plain"}
+    with open_store(location) as store:
+        result = airline(watch.model, checkpointer=store).execute(HumanMessage(["See", document]), **watch.options)
+    assert MARK in repr(watch.model.requests[-1]) and result.input == "See"
+    assert watch.leaks(result) == [] and CARD not in dump(location)
+
+
+def crash(location):
+    airline(echo(), lambda ctx: die(), checkpointer=open_store(location, lease_seconds=SHORT_LEASE)).execute(
+        MESSAGE, session_id="ada", turn_id="t1"
+    )
+
+
+@pytest.mark.slow
+def test_nor_after_a_crash_and_its_recovery(location, watch):
+    assert in_a_process(crash, location) == -signal.SIGKILL
+    assert CARD not in dump(location) and MARK in dump(location)
+    with open_store(location) as store:
+        result = airline(watch.model, checkpointer=store).execute(MESSAGE, turn_id="t1", **watch.options)
+    assert f"Charge {MARK} please" in result.reply
+    assert watch.leaks(result) == [] and CARD not in dump(location)
+
+
+@pytest.mark.parametrize("check", [lambda text: False, raises(OSError())], ids=["blocked", "failed"])
+@pytest.mark.parametrize("guard_is_first", [False, True])
+def test_nor_when_the_turn_is_blocked_or_fails(check, guard_is_first, location, watch):
+    middleware = [Redact("credit_card"), Guard(check, reply="No.")][:: -1 if guard_is_first else 1]
+    with open_store(location) as store:
+        bot = Orchestrator(
+            name="airline", intents={"pay": Agent(watch.model)}, classifier=lambda ctx: "pay",
+            middleware=middleware, transcript=Transcript(), checkpointer=store,
+        )  # fmt: skip
+        result = bot.execute(MESSAGE, **watch.options)
+    assert result.report.status in ("blocked", "failed")
+    assert watch.leaks(result) == [] and CARD not in dump(location)
+
+
+def test_nor_from_an_answer_a_refused_message_or_an_update(location, watch):
+    with open_store(location) as store:
+        bot = airline(watch.model, lambda ctx: watch.model.invoke(interrupt("Which card?")).text, checkpointer=store)
+        bot.update("ada", messages=[HumanMessage(MESSAGE), AIMessage(f"Got {CARD}.")])
+        (question,) = bot.execute("Pay", **watch.options).interrupts
+        refused = bot.execute(MESSAGE, **watch.options)
+        result = bot.resume("ada", answers={question.id: MESSAGE}, on=watch.events.on, config=watch.trace.config)
+    assert (refused.error.code, result.reply) == ("ORCHESTRATOR_SESSION_PAUSED", f"Charge {MARK} please")
+    assert watch.leaks(refused, result) == [] and CARD not in dump(location)
+
+
+def test_nor_from_a_callers_history(watch, run):
+    result = run(airline(watch.model, transcript=None), "Go on", history=[("user", MESSAGE)], **watch.options)
+    assert MARK in result.reply and watch.leaks(result) == []
+
+
+def test_in_a_compiled_graph_it_reaches_no_model_in_that_turn_or_the_next(form):
+    model = echo()
+    graph = form(airline(model, transcript=None).compile(checkpointer=InMemorySaver()))
+    for text in (MESSAGE, "And again"):
+        output = graph.invoke({"messages": [HumanMessage(text)]}, {"configurable": {"thread_id": "ada"}})
+    assert MARK in model.requests[-1].text and CARD not in repr([model.requests, output])
+
+
+def telling(**options):
+    model = ScriptedModel(lambda request: "Your card is 4111 1111 1111 1111 and it works")
+    intent = Intent(Agent(model), stream_to="reply")
+    return single(intent, state_schema=Replied, middleware=[Redact("credit_card")], **options)
+
+
+TOLD = f"Your card is {MARK} and it works"
+
+
+def test_a_reply_still_streams_without_it(run):
+    events = Recorder()
+    result = ok(run(telling(), "hi", on=events.on))
+    assert (result.reply, "".join(events.deltas), events.deltas[0]) == (TOLD, TOLD, "Your")
+    assert "4111 1111" not in repr([events, result])
+
+
+def test_and_from_a_compiled_graph(form):
+    chunks = form(telling().compile()).stream({"messages": [HumanMessage("hi")]}, stream_mode="messages")
+    assert "".join(message.text for message, _ in chunks if message.type != "human") == TOLD

@@ -1,0 +1,157 @@
+import signal
+import threading
+from decimal import Decimal
+
+import pytest
+from langchain_openai import ChatOpenAI
+from langgraph.types import interrupt
+
+from tests.core.helpers import PATIENCE, single, steps
+from tests.faults.workers import SHORT_LEASE, open_store
+from tests.guardrails.helpers import Replied, Trace, die, in_a_process
+from tests.support.openai_server import API_KEY, OpenAIServer
+from warlock_graph import Agent, Budget, Classifier, Intent, Orchestrator, Summarize, Task, Transcript
+from warlock_graph.middleware import Guard
+
+PRICES = {"gpt-4o-mini": (0, 1000)}
+CALL = Decimal("0.007")  # Seven tokens out.
+
+
+@pytest.fixture
+def server():
+    def answer(request):
+        if request.schema and "allowed" in request.schema["properties"]:
+            return {"reasoning": "r", "allowed": "rude" not in request.messages[-1]["content"]}
+        return {"reasoning": "r", "intent": "answer", "confidence": 1} if request.schema else "Done."
+
+    with OpenAIServer(answer) as server:
+        yield server
+
+
+def definition(url, then_does=None, **options):
+    """Each turn is two calls, to classify and to answer, and then does what its message says."""
+    model = ChatOpenAI(model="gpt-4o-mini", base_url=url, api_key=API_KEY, max_retries=0)
+
+    def act(ctx):
+        if then_does is not None:
+            then_does(model)
+        if ctx.input == "fail":
+            raise OSError
+        if ctx.input == "ask":
+            model.invoke("before the question")
+            interrupt("Sure?")
+
+    intents = {
+        "answer": Intent(Agent(model), description="Answers.", stream_to="reply", next="act"),
+        "act": Intent(act, description="Acts."),
+        "human": Intent(lambda ctx: "A person will answer.", description="People.", stream_to="reply"),
+    }
+    return {"state_schema": Replied, "intents": intents, "classifier": Classifier(model), "prices": PRICES, **options}
+
+
+def test_a_sessions_usage_is_what_the_provider_counted_whatever_its_turns_did(store, server):
+    guard, summarize = (
+        Guard(server.model(), "Is it polite?", reply="No."),
+        Summarize(summarizer=server.model(), after_turns=2, keep=1),
+    )
+    options = {"middleware": [guard], "transcript": Transcript(), "summarize": summarize, "keep_snapshots": 1}
+    bot = store.bot(**definition(server.url, **options))
+
+    def agrees(result):
+        usage, calls = bot.usage("ada"), len(server.requests)
+        assert (usage.calls, usage.input_tokens, usage.usd) == (calls, 11 * calls, CALL * calls), result.report.status
+        return result
+
+    for turn_id, text in [("1", "rude"), ("2", "hi"), ("2", "hi"), ("3", "fail"), ("3", "fail"), ("4", "rude")]:
+        agrees(bot.execute(text, session_id="ada", turn_id=turn_id))
+    (question,) = agrees(bot.execute("ask", session_id="ada")).interrupts
+    agrees(bot.resume("ada", answers={question.id: True}))
+    paused = agrees(bot.execute("ask", session_id="ada"))
+    bot.abandon("ada")
+    agrees(paused)
+    for _ in range(3):
+        agrees(bot.execute("hi", session_id="ada")).raise_for_error()
+    assert "summarizer" in bot.usage("ada").by_role and bot.usage("bob").calls == 0
+
+
+def test_a_spent_session_goes_to_then_and_others_go_on(store, server):
+    bot = store.bot(**definition(server.url, budget=Budget(session_usd=3 * CALL, then="human")))
+    replies = [bot.execute("hi", session_id=name).reply for name in ("ada", "ada", "ada", "bob")]
+    assert replies == ["Done.", "A person will answer.", "A person will answer.", "Done."]
+    assert (bot.usage("ada").usd, len(server.requests)) == (3 * CALL, 5)
+
+
+def test_a_pause_does_not_renew_a_runs_budget_or_count_its_calls_twice(store, server):
+    for budget, code in [(Budget(calls=3), "SUPERVISOR_BUDGET_EXCEEDED"), (Budget(session_usd=4 * CALL), None)]:
+        bot = store.bot(**definition(server.url, budget=budget))
+        (question,) = bot.execute("ask", session_id=repr(budget)).interrupts
+        assert getattr(bot.resume(repr(budget), answers={question.id: True}).error, "code", None) == code
+
+
+def desk(url, store, then_does=None):
+    return Orchestrator(
+        name="desk", checkpointer=store, **definition(url, then_does, budget=Budget(session_usd=7 * CALL))
+    )
+
+
+def take_a_turn(url, location, text):
+    ending = {"crash": lambda model: die(), "call and crash": lambda model: model.invoke("x") and die()}.get(text)
+    with open_store(location, **{"lease_seconds": SHORT_LEASE * 5} if ending else {}) as store:
+        desk(url, store, ending).execute(text, session_id="ada")
+
+
+@pytest.mark.slow
+def test_session_usd_holds_across_processes_crashes_and_failed_turns(location, server):
+    codes = [in_a_process(take_a_turn, server.url, location, text) for text in ("hi", "fail", "crash")]
+    assert (codes, len(server.requests)) == ([0, 0, -signal.SIGKILL], 6)
+    with open_store(location) as store:
+        bot = desk(server.url, store)
+        assert bot.usage("ada").calls == 6
+        results = [bot.execute("hi", session_id="ada") for _ in range(2)]
+        assert results[0].recovered.error is None
+        assert [each.error.code for each in results] == ["SUPERVISOR_BUDGET_EXCEEDED"] * 2
+        assert (len(server.requests), bot.usage("ada").usd) == (7, 7 * CALL)
+
+
+@pytest.mark.slow
+def test_a_kill_leaves_uncounted_only_the_calls_of_the_step_that_it_cut_short(location, server):
+    assert in_a_process(take_a_turn, server.url, location, "call and crash") == -signal.SIGKILL
+    with open_store(location) as store:
+        bot = desk(server.url, store)
+        bot.resume("ada").raise_for_error()
+        assert (len(server.requests), bot.usage("ada").calls) == (3, 2)
+
+
+def test_the_root_of_a_trace_has_the_input_the_reply_and_the_ids(server, run):
+    trace, bot = Trace(), Orchestrator(name="desk", **definition(server.url))
+    run(bot, "hello", session_id="ada", turn_id="t1", config=trace.config).raise_for_error()
+    (root,) = trace.traced_runs
+    assert "hello" in root.inputs.values() and "Done." in root.outputs.values()
+    assert (root.metadata["session_id"], root.metadata["turn_id"]) == ("ada", "t1")
+
+
+@pytest.mark.parametrize("ending", ["pause", "failure", "cancel"])
+def test_parallel_tasks_and_nested_supervisors_are_counted_once_however_the_turn_stops(ending, store, server):
+    model, called, release = server.model(), threading.Barrier(3, timeout=PATIENCE), threading.Event()
+    cancel = threading.Event()
+
+    def work(ctx):
+        model.invoke("x")
+        if not release.is_set():
+            called.wait()
+        if ctx.task == "last" and ending == "pause":
+            interrupt("Sure?")
+        elif ctx.task == "last" and ending == "failure":
+            raise OSError
+        elif ctx.task == "last":
+            cancel.set()
+            release.wait(PATIENCE)
+
+    intents = {"work": work, "nested": single(work)}
+    bot = store.bot(intents=intents, route=steps([Task("work", "first"), Task("work", "last"), "nested"]))
+    result = bot.execute("hi", session_id="ada", cancel=cancel)
+    release.set()
+    assert bot.usage("ada").calls == result.usage.calls == len(server.requests) == 3
+    if ending == "pause":
+        bot.resume("ada", answers={result.interrupts[0].id: True}).raise_for_error()
+        assert bot.usage("ada").calls == len(server.requests) == 4
