@@ -17,7 +17,7 @@ KINDS = ["email", "credit_card", "ip", "mac_address", "url"]
 SECRETS = {
     "credit_card": [CARD, "4111111111111111", "5500-0000-0000-0004"],
     "email": ["ada.l+x@example.co.uk"],
-    "ip": ["192.0.2.17", "2001:db8::1"],
+    "ip": ["192.0.2.17"],
     "mac_address": ["00:1A:2B:3C:4D:5E"],
     "url": ["https://example.com/a?b=c", "www.example.org"],
 }
@@ -53,6 +53,11 @@ def test_each_kind_is_replaced_and_the_rest_is_kept(kind, secret):
 @pytest.mark.parametrize("text", ["order 1234 {}", "卡号{}谢谢", "{} 12/27", "a\n{}\n", "({})"])
 def test_a_card_is_found_beside_other_numbers_and_scripts(text):
     assert Redact("credit_card").redacted(text.format(CARD)) == text.format("[REDACTED_CREDIT_CARD]")
+
+
+def test_ipv6_is_replaced_or_a_warning_says_that_this_langchain_cannot(caplog):
+    is_replaced = Redact("ip").redacted("at 2001:db8::1 now") == "at [REDACTED_IP] now"
+    assert is_replaced == bool(pii.detect_ip("2001:db8::1")) == ("IPv6" not in caplog.text)
 
 
 def test_what_only_looks_alike_is_kept():

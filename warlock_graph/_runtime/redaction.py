@@ -7,6 +7,7 @@ from re import _parser  # type: ignore[attr-defined]  # Nothing public says how 
 from typing import Any
 
 from warlock_graph.declarations import StreamFilter
+from warlock_graph.events import logger
 
 Span = tuple[int, int]
 Detector = Callable[[str], Sequence[Any]]
@@ -53,6 +54,8 @@ def filter_for(kind: str | re.Pattern[str]) -> Callable[[], StreamFilter]:
     from langchain.agents.middleware import pii
 
     detect, mark = getattr(pii, f"detect_{kind}"), f"[REDACTED_{kind.upper()}]"
+    if kind == "ip" and not detect("2001:db8::1"):
+        logger.warning('Redact("ip") lets IPv6 addresses through with this LangChain. Install langchain>=1.7.')
     if kind == "credit_card":
         return partial(_ByReach, partial(_cards, detect), _CARD_LENGTH + 1, mark, _CARD_SO_FAR)
     word, sign = map(re.compile, _WORDS[kind])
