@@ -136,7 +136,7 @@ def test_compaction_shortens_what_models_see_without_erasing_the_transcript(form
     for text in "abcde":
         out = graph.invoke(say(text), THREAD)
     assert texts(out["messages"]) == ["a", "ok", "b", "ok", "c", "ok", "d", "ok", "e", "ok"]
-    assert texts(model.requests[-1].messages) == ["memo of memo of a+ok+b+ok", "c", "ok", "d", "ok", "e"]
+    assert texts(model.requests[-1].messages) == ["memo of a+ok", "b", "ok", "c", "ok", "d", "ok", "e"]
 
 
 def test_an_interrupt_resumes_with_the_same_idempotency_key_and_history(form):

@@ -99,6 +99,15 @@ def test_a_wrapped_agent_graph_still_gets_messages(run, wrap):
     assert (result.error, result.reply) == (None, "hello")
 
 
+def test_a_wrapped_agent_graph_is_retried_or_falls_back(form):
+    def failing_once():
+        return create_agent(ScriptedModel([ConnectionError("down"), "hello"]), [])
+
+    assert form(replying(failing_once().with_retry(wait_exponential_jitter=False))).execute("a").reply == "hello"
+    apology = RunnableLambda(lambda given: {"messages": [AIMessage("sorry")]})
+    assert form(replying(failing_once().with_fallbacks([apology]))).execute("a").reply == "sorry"
+
+
 def test_another_graph_gets_the_input_and_gives_its_result(run):
     adder = one_node(lambda state: {"total": sum(state["numbers"])}, Sum)
     assert run(only(adder, intent={"output": Sum}), {"numbers": [1, 2]}).state.total == 3

@@ -10,7 +10,7 @@ from warlock_graph._config.targets import first_collision
 from warlock_graph._graph.nodes.decide import collision_error
 from warlock_graph._models.answers import Answer
 from warlock_graph._models.chat_model import parse_object
-from warlock_graph._models.intent_runners import IntentRunner
+from warlock_graph._models.runners import IntentRunner
 from warlock_graph._models.shared_state import Write, checked_write, typed_update
 from warlock_graph._runtime.drivers import Steps
 from warlock_graph._runtime.node_context import CallbackFailed, NodeContext

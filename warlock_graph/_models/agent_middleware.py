@@ -19,6 +19,7 @@ from warlock_graph._models.chat_model import Unusable, object_in, raise_if_unfin
 from warlock_graph._models.finish_reasons import MALFORMED, lost_its_refusal, why_unfinished
 from warlock_graph._models.handoffs import read_command
 from warlock_graph._models.shared_state import SharedState, Write, as_write, checked_write
+from warlock_graph._models.tool_exchanges import paired
 from warlock_graph._runtime.drivers import Steps, adrive, drive, native
 from warlock_graph._state.encoding import as_text, decode, encode
 from warlock_graph._state.keys import StateSchema
@@ -76,6 +77,8 @@ class ModelCalls(AgentMiddleware[Any, Any]):
         # A turn that an earlier release paused has the prompt among its messages.
         if not any(isinstance(each, SystemMessage) for each in request.messages[:1]):
             request = request.override(system_message=get_config()["configurable"].get(SYSTEM))
+        if any(getattr(each, "invalid_tool_calls", None) for each in request.messages):
+            request = request.override(messages=list(paired(request.messages)))
         for _ in range(MALFORMED_CALL_RETRIES + 1):
             response = yield from _respond(request, handler)
             said = next((each for each in response.result if isinstance(each, AIMessage)), AIMessage(""))

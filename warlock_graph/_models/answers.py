@@ -7,7 +7,6 @@ from itertools import takewhile
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage, convert_to_messages
-from langchain_core.tools import BaseTool
 
 from warlock_graph._models.chat_model import Unusable, answer_text, parse_object
 from warlock_graph._models.shared_state import Write
@@ -35,7 +34,7 @@ class Answer:
 
 
 def read_answer(
-    final: Mapping[str, Any], asked: BaseMessage | None, tools: Mapping[str, BaseTool], *, handed_off: bool = False
+    final: Mapping[str, Any], asked: BaseMessage | None, tools: Mapping[str, Any], *, handed_off: bool = False
 ) -> Answer:
     """`asked` is the last message that the graph was given. Raises Unusable if its model did not finish."""
     made = _made_after(asked, convert_to_messages(final.get("messages", [])))  # They may be dicts or pairs.
@@ -83,7 +82,7 @@ def _text_if_usable(message: BaseMessage) -> str | None:
         return None
 
 
-def _return_directly(results: Collection[BaseMessage], tools: Mapping[str, BaseTool]) -> bool:
+def _return_directly(results: Collection[BaseMessage], tools: Mapping[str, Any]) -> bool:
     """Of a tool that cannot be seen, as in a remote graph, it is assumed."""
     return any(getattr(tools.get(each.name or ""), "return_direct", True) for each in results)
 

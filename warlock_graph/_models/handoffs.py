@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage, convert_to_messages
-from langchain_core.tools import BaseTool
 from langgraph.graph import END
 from langgraph.types import Command, Send
 
@@ -36,7 +35,7 @@ def exit_name(target: str | None) -> str:
 
 
 def destinations(tools: Iterable[Any]) -> list[str]:
-    described = (each.metadata or {} for each in tools if isinstance(each, BaseTool))
+    described = (getattr(each, "metadata", None) or {} for each in tools)
     return [metadata[_DESTINATION] for metadata in described if _DESTINATION in metadata]
 
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, convert_to_messages
-from langchain_core.runnables import Runnable, RunnableConfig
-from langchain_core.tools import BaseTool
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda, RunnableWithFallbacks
+from langchain_core.runnables.base import RunnableBindingBase
 from langgraph.errors import ParentCommand
 from langgraph.pregel import Pregel
 from langgraph.types import Command
@@ -22,14 +22,20 @@ from warlock_graph._runtime.drivers import Steps, either
 from warlock_graph.declarations import unwrapped
 from warlock_graph.errors import HINT
 
+_COMMAND = "__command"
+
 
 class MessagesGraph:
     def __init__(self, unit: Runnable[Any, Any]) -> None:
-        self.unit = unit
         self.graph: Graph = unwrapped(unit)
+        if isinstance(unit, Pregel):
+            self._invoke, self._ainvoke = partial(_follow, unit), partial(_afollow, unit)
+        else:
+            followed = _followed_inside(unit)
+            self._invoke, self._ainvoke = partial(followed.invoke), partial(followed.ainvoke)
 
     @cached_property
-    def tools(self) -> dict[str, BaseTool]:
+    def tools(self) -> dict[str, Any]:
         by_node = (getattr(each, "tools_by_name", {}) for each in runnables_of(self.graph))
         return {name: tool for tools in by_node for name, tool in tools.items()}
 
@@ -38,43 +44,27 @@ class MessagesGraph:
     ) -> Steps[tuple[Answer, dict[str, Any]]]:
         """Gives its answer, and the state that it ended with."""
         given = {**shared.for_graph(self.graph), "messages": list(messages)}
-        state: dict[str, Any] = {}
         try:
-            yield from either(self._follow, self._afollow, state, given, config, context=context)
-        except ParentCommand as stopped:
-            return self._handed_off(stopped.args[0], state or given, messages[-1], shared), state
+            state = yield from either(self._invoke, self._ainvoke, given, config, context=context)
         except Exception as error:
             raise_if_unusable(error)
             suggest_method(error)
             if isinstance(error, NotImplementedError | TypeError) and "sync" in str(error).lower():
                 error.add_note(f"{HINT}Part of this agent runs only in one form. Try aexecute() or execute().")
             raise
+        if _COMMAND in state:
+            return self._handed_off(state.pop(_COMMAND), state, messages[-1], shared), state
         answer = read_answer(state, messages[-1], self.tools, handed_off=self.has_handed_off(state))
         return replace(answer, writes=shared.written_by(self.graph, state)), state
 
     def has_handed_off(self, state: Mapping[str, Any]) -> bool:
         return False
 
-    def _follow(self, state: dict[str, Any], *arguments: Any, **options: Any) -> None:
-        """Keep `state` up to date step by step, as a handoff raises and gives none."""
-        if isinstance(self.unit, Pregel):
-            for values in self.unit.stream(*arguments, stream_mode="values", **options):
-                state.update(values)
-        else:  # `with_retry` and `with_fallbacks` do their work only under `invoke`.
-            state.update(self.unit.invoke(*arguments, **options) or {})
-
-    async def _afollow(self, state: dict[str, Any], *arguments: Any, **options: Any) -> None:
-        if isinstance(self.unit, Pregel):
-            async for values in self.unit.astream(*arguments, stream_mode="values", **options):
-                state.update(values)
-        else:
-            state.update(await self.unit.ainvoke(*arguments, **options) or {})
-
     def _handed_off(
         self, command: Command[Any], state: Mapping[str, Any], asked: BaseMessage, shared: SharedState
     ) -> Answer:
         """LangGraph drops the rest of the step that sent the command, though its other tools have run."""
-        messages = convert_to_messages(state["messages"])
+        messages = convert_to_messages(state.get("messages", []))
         final, commands = dict(state), []
         for output in _last_outputs(messages):
             if isinstance(output, Command) and output.graph == Command.PARENT:
@@ -103,6 +93,39 @@ class MessagesGraph:
         channel = channel.from_checkpoint(state[name]) if name in state else channel.copy()
         channel.update([update])
         return channel.get()
+
+
+def _follow(graph: Runnable[Any, Any], given: Any, config: RunnableConfig, **options: Any) -> dict[str, Any]:
+    """`invoke`, except that a handoff, which is raised, comes back with the state that the graph had reached."""
+    state: dict[str, Any] = {}
+    try:
+        for values in graph.stream(given, config, stream_mode="values", **options):
+            state = values
+    except ParentCommand as stopped:
+        return {**state, _COMMAND: stopped.args[0]}
+    return state
+
+
+async def _afollow(graph: Runnable[Any, Any], given: Any, config: RunnableConfig, **options: Any) -> dict[str, Any]:
+    state: dict[str, Any] = {}
+    try:
+        async for values in graph.astream(given, config, stream_mode="values", **options):
+            state = values
+    except ParentCommand as stopped:
+        return {**state, _COMMAND: stopped.args[0]}
+    return state
+
+
+def _followed_inside(unit: Runnable[Any, Any]) -> Runnable[Any, Any]:
+    """Inside `with_retry` and `with_fallbacks`, which would take a handoff for a failure."""
+    if isinstance(unit, RunnableWithFallbacks):
+        first, *rest = map(_followed_inside, unit.runnables)
+        return unit.model_copy(update={"runnable": first, "fallbacks": rest})
+    if isinstance(unit, RunnableBindingBase):
+        return unit.model_copy(update={"bound": _followed_inside(unit.bound)})
+    if isinstance(unit, Pregel):
+        return RunnableLambda(partial(_follow, unit), partial(_afollow, unit), name=unit.get_name())
+    return RunnableLambda(lambda given, **_: unit)  # A fallback that is no graph takes no `context`.
 
 
 def _last_outputs(messages: Sequence[BaseMessage]) -> Iterator[Any]:

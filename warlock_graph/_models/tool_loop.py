@@ -21,7 +21,6 @@ from warlock_graph._models.json_schemas import Schema, strict_form
 from warlock_graph._models.messages_graph import MessagesGraph
 from warlock_graph._models.shared_state import SharedState
 from warlock_graph._runtime.drivers import Steps, block_on
-from warlock_graph._state.encoding import as_text
 from warlock_graph.declarations import Agent, Handoff
 from warlock_graph.errors import INTENT_FAILED, WarlockError
 
@@ -69,16 +68,12 @@ def _strategy(schema: Schema, method: str | None) -> Any:
 
 
 def _exit_tool(target: str | None, description: str) -> StructuredTool:
-    def leave(note: Any = None, **_: Any) -> tuple[str, Handoff]:
-        handoff = Handoff(target, as_text(note) if note else None)
-        return "Handed back." if target is None else f"Transferred to {target}.", handoff
-
-    note = {"type": "string", "description": "What the next one needs to know, beyond the conversation."}
+    result = "Handed back." if target is None else f"Transferred to {target}."
     return StructuredTool(
         name=exit_name(target),
         description=description,
-        args_schema={"type": "object", "properties": {"note": note}},
-        func=leave,
+        args_schema={"type": "object", "properties": {}},  # A tool's schema is paid for on every call.
+        func=lambda **_: (result, Handoff(target)),
         response_format="content_and_artifact",
         return_direct=True,
     )
