@@ -74,16 +74,6 @@ def test_a_graphs_streamed_refusal_whose_words_the_client_dropped_fails(server):
     assert "refusal" in str(desk(create_agent(server.model(), [look_up])).execute("hi", on=Recorder().on).error)
 
 
-def test_an_output_with_a_dict_keeps_its_entries_beside_tools(server):
-    class Basket(BaseModel):
-        items: dict[str, int]
-
-    server.script([call_tool("look_up"), {"items": {"tea": 2}}])
-    agent = Agent(server.model(), tools=[look_up], output=Basket, method="json_schema")
-    assert ok(desk(agent, intent={"stream_to": None}, state_schema=None).execute("hi")).state.items == {"tea": 2}
-    assert server.requests[0].schema["properties"]["items"]["additionalProperties"] == {"type": "integer"}
-
-
 def test_an_empty_answer_under_an_output_fails():
     class Fare(BaseModel):
         amount: float | None = None

@@ -61,10 +61,10 @@ class ToolLoop(MessagesGraph):
 
 def _strategy(schema: Schema, method: str | None) -> Any:
     """It is a JSON schema rather than a class, so that the loop's checkpoints name no class of the user's."""
-    # For a provider's own format LangChain insists on strict mode, which would empty a `dict[str, int]`.
-    if method not in (None, "json_schema") or strict_form(schema) is None:
-        return ToolStrategy(schema)
-    return ProviderStrategy(schema) if method else dict(schema)
+    if method == "json_schema":
+        return ProviderStrategy(schema)
+    # Left to choose, LangChain takes a provider's strict format, in which a `dict[str, int]` can only be empty.
+    return dict(schema) if method is None and strict_form(schema) else ToolStrategy(schema)
 
 
 def _exit_tool(target: str | None, description: str) -> StructuredTool:
