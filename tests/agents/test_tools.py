@@ -10,16 +10,17 @@ from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import tool
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
-from langgraph.types import interrupt
+from langgraph.types import RetryPolicy, interrupt
 
 from tests.agents import killed_agent
-from tests.agents.helpers import call, calls, desk, look_up, repeats_the_result, set_seat
+from tests.agents.helpers import as_graph, call, calls, desk, look_up, repeats_the_result, set_seat
 from tests.core.helpers import Recorder, ok
 from tests.dropin.helpers import say
 from tests.support.processes import PATIENCE, ROOT
 from warlock_adapters.sqlite import SqliteCheckpointer
-from warlock_graph import Agent, Orchestrator, get_context
-from warlock_graph.testing import ScriptedModel
+from warlock_graph import Agent, Orchestrator, Transcript, get_context
+from warlock_graph.middleware import Redact
+from warlock_graph.testing import ScriptedModel, tool_call
 
 
 def paying(keys, pauses=False):
@@ -86,6 +87,33 @@ def test_a_call_that_runs_again_has_the_same_key(form, build):
     questions = bot.execute("hi", session_id="s").interrupts
     assert bot.resume("s", answers={each.id: "yes" for each in questions}).reply == "Done."
     assert (len(set(keys)), len(keys), set(keys[:2])) == (2, 4, set(keys[2:]))
+
+
+def test_a_retried_intent_that_makes_the_same_call_gives_it_the_same_key(form, build):
+    keys = []
+    model = ScriptedModel([tool_call("pay", amount=1), ConnectionError("down"), tool_call("pay", amount=1), "Done."])
+    retry = RetryPolicy(initial_interval=0, jitter=False)
+    ok(form(desk(build(model, [paying(keys)]), intent={"retry": retry})).execute("hi"))
+    assert (len(keys), len(set(keys))) == (2, 1)
+
+
+def test_an_agent_that_a_function_runs_twice_gets_new_keys():
+    keys = []
+    agent = as_graph(ScriptedModel([tool_call("pay", amount=1), "Done.", tool_call("pay", amount=1), "Done."]), [paying(keys)])
+    ok(desk(lambda ctx: [agent.invoke(say("hi")) for _ in range(2)] and "Done.").execute("hi"))
+    assert len(set(keys)) == 2
+
+
+def test_a_direct_result_is_a_reply_and_is_shown_nowhere_before_it_is_checked(build):
+    @tool(return_direct=True)
+    def contact() -> str:
+        """Say whom to ask."""
+        return "bob@example.com"
+
+    unit, events = build(ScriptedModel([calls(call("contact"), text="Ask al@example.com")]), [contact]), Recorder()
+    bot = desk(unit, Orchestrator, transcript=Transcript(), middleware=[Redact("email")])
+    assert bot.execute("hi", session_id="s", on=events.on).reply == "[REDACTED_EMAIL]"
+    assert "example.com" not in str([bot.messages("s"), [each.to_json() for each in events]])
 
 
 def test_below_a_nested_supervisor_the_context_is_the_inner_intents(run):

@@ -101,8 +101,8 @@ def test_a_model_that_said_it_all_beside_its_tool_call_has_answered(build):
 
 def test_a_direct_result_is_streamed_after_the_words_before_it(build):
     direct = look_up.model_copy(update={"return_direct": True})
-    model = ScriptedModel([calls(call("look_up"), text="Looking. ")])
-    assert streamed(build(model, [direct])) == ("Order 1 has shipped.", "Looking. Order 1 has shipped.")
+    model = ScriptedModel([calls(call("look_up"), text="Looking.")])
+    assert streamed(build(model, [direct])) == ("Order 1 has shipped.", "Looking.\n\nOrder 1 has shipped.")
 
 
 def test_what_middleware_writes_or_redacts_is_not_streamed(build):

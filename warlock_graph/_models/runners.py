@@ -1,5 +1,6 @@
 """Runs a function, a `Runnable` or a supervisor as an intent, and does what every kind of unit needs around it."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -26,6 +27,7 @@ from warlock_graph.context import Context
 from warlock_graph.declarations import Handoff, unwrapped
 from warlock_graph.events import TOOL_COMPLETED, TOOL_STARTING
 
+_WITHHELD = "The result was given as the reply."
 _BREAKPOINT = (
     "Its graph stopped at a breakpoint, which has no question to answer. "
     "Replace interrupt_before= and interrupt_after= with interrupt() or HumanInTheLoopMiddleware."
@@ -72,8 +74,9 @@ class IntentRunner:
         if self.is_graph and node.run.inside_graph and not config_of(self.unit):
             config = yield from with_fitted_answers(config)
         try:
-            with running(ctx, partial(node.emit, intent=self.name, iteration=node.iterations) if heard else None):
-                return (yield from self._run(node, ctx, config))
+            emit = partial(self._emit, node) if heard else None
+            with running(ctx, emit, config.get("metadata") if self.is_graph else None):
+                answer = yield from self._run(node, ctx, config)
         except ParentCommand as stopped:
             return _answer(node, stopped.args[0])
         except GraphInterrupt as paused:
@@ -84,6 +87,23 @@ class IntentRunner:
             if is_invalid_resume(error) and (questions := (yield from open_questions(config))):
                 raise GraphInterrupt(questions) from error
             raise
+        if answer.messages and (unchecked := self._unchecked_tools(node)):
+            messages = [
+                each.model_copy(update={"content": _WITHHELD}) if each.type == "tool" and each.name in unchecked else each
+                for each in answer.messages
+            ]
+            return replace(answer, messages=messages)
+        return answer
+
+    def _emit(self, node: NodeContext, kind: str, **data: Any) -> None:
+        if kind == TOOL_COMPLETED and data["tool"] in self._unchecked_tools(node):
+            data["output"] = None
+        node.emit(kind, intent=self.name, iteration=node.iterations, **data)
+
+    def _unchecked_tools(self, node: NodeContext) -> set[str]:
+        """Those whose result is a reply that an `after` hook has yet to see."""
+        tools = self._tools() if node.supervisor.screens_replies else ()
+        return {each.name for each in tools if getattr(each, "return_direct", False)}
 
     def _run(self, node: NodeContext, ctx: Context, config: RunnableConfig) -> Steps[Answer]:
         return _answer(node, (yield from call(self.unit, (yield from self.given(node, ctx, ctx)))))

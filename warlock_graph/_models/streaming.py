@@ -43,7 +43,7 @@ class TokenForwarder(StreamingHandler):
         """Forward a text that no call streamed, as from a cache or a tool. Gives the id of the message that had it."""
         streamed = ["".join(deltas) for deltas in self._sent.values()]
         if self._forward and text and not (streamed and self._last_is_answer) and text not in streamed:
-            self._forward(text)
+            self._forward(f"\n\n{text}" if streamed else text)
         return self._last.id if self._last is not None and without_reasoning(text_of(self._last)) == text else None
 
     def _send(self, run_id: UUID, delta: str) -> None:

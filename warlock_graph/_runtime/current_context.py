@@ -1,7 +1,7 @@
 """The intent that is running, for the code below it, and the tool calls that are made there."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
@@ -42,8 +42,8 @@ class ToolWatcher(BaseCallbackHandler):
     run_inline = True
     ignore_chain = ignore_llm = ignore_chat_model = ignore_retriever = True
 
-    def __init__(self, ctx: Context, emit: Callable[..., None] | None) -> None:
-        self.ctx, self._emit = ctx, emit
+    def __init__(self, ctx: Context, emit: Callable[..., None] | None, agent_at: Mapping[str, Any] | None) -> None:
+        self.ctx, self._emit, self._agent_at = ctx, emit, agent_at
         self.outputs: dict[str, Any] = {}
         """What each finished call gave, by its id."""
         self._open: dict[UUID, _Call] = {}
@@ -57,7 +57,9 @@ class ToolWatcher(BaseCallbackHandler):
         args, outer = input_str if kwargs.get("inputs") is None else kwargs["inputs"], self.current_call()
         # Not the id alone: some servers give every call the same one.
         position = [place.get("langgraph_step"), place.get("langgraph_path")] if call_id else None
-        key = digest(outer and outer.key, tool, call_id, jsonable(position), jsonable(args))
+        # And no id where the position is enough: an intent that is retried asks its model again, and gets new ids.
+        told_by = None if self._has_a_task_to_itself(place) else call_id
+        key = digest(outer and outer.key, tool, told_by, jsonable(position), jsonable(args))
         if not call_id:  # Called by code, which may do the same thing twice.
             self._repeats[key] += 1
             key = digest(key, self._repeats[key])
@@ -83,9 +85,18 @@ class ToolWatcher(BaseCallbackHandler):
     def close(self) -> None:
         self._emit = None
 
+    def _has_a_task_to_itself(self, place: Mapping[str, Any]) -> bool:
+        """As `create_agent` gives each call, if that is the intent's own graph and not one that it runs many times."""
+        is_sent = place.get("langgraph_node") == "tools" and isinstance(place["langgraph_path"][1], int)
+        return is_sent and self._agent_at is not None and _depth(place) == _depth(self._agent_at) + 1
+
     def _completed(self, call: _Call, output: Any, failed: bool) -> None:
         if self._emit:
             self._emit(TOOL_COMPLETED, tool=call.tool, call_id=call.call_id, output=output, failed=failed)
+
+
+def _depth(metadata: Mapping[str, Any]) -> int:
+    return str(metadata["langgraph_checkpoint_ns"]).count(":")
 
 
 def _result_in(output: Any, call_id: str) -> ToolMessage | None:
@@ -98,9 +109,11 @@ def _result_in(output: Any, call_id: str) -> ToolMessage | None:
 
 
 @contextmanager
-def running(ctx: Context, emit: Callable[..., None] | None = None) -> Iterator[None]:
-    """Make `ctx` the current context. `emit` gets the tool events."""
-    outer, watcher = _watcher.get(), ToolWatcher(ctx, emit)
+def running(
+    ctx: Context, emit: Callable[..., None] | None = None, agent_at: Mapping[str, Any] | None = None
+) -> Iterator[None]:
+    """Make `ctx` the current context. `emit` gets the tool events. `agent_at` is a graph unit's metadata."""
+    outer, watcher = _watcher.get(), ToolWatcher(ctx, emit, agent_at)
     _watcher.set(watcher)
     try:
         yield
