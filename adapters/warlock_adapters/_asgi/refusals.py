@@ -1,0 +1,60 @@
+"""Errors as a client sees them: a code, and words of our own. An exception's text is for developers."""
+
+import logging
+import traceback
+from pathlib import Path
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+
+from warlock_graph.errors import INVALID_INPUT, SESSION_BUSY, SESSION_PAUSED, STORE_FAILED, WarlockError
+
+logger = logging.getLogger("warlock_adapters")
+
+STALE_ANSWER, INTERNAL_ERROR = "STALE_ANSWER", "INTERNAL_ERROR"
+
+_KNOWN = {
+    INVALID_INPUT: (400, "The input was refused: it is too large, does not fit, or reuses an id. Nothing ran."),
+    STALE_ANSWER: (409, "That question is not open. Read the thread's questions, or cancel the interrupt."),
+    SESSION_BUSY: (409, "The thread is busy with another turn. Try again."),
+    SESSION_PAUSED: (409, "The thread is waiting for an answer."),
+    STORE_FAILED: (503, "The store did not answer. Try again."),
+}
+_UNKNOWN = (500, "Something went wrong on the server.")
+
+
+class Refusal(HTTPException):
+    def __init__(self, status: int, code: str, message: str, headers: dict[str, str] | None = None) -> None:
+        super().__init__(status, message, headers)
+        self.code = code
+
+
+def malformed(message: str) -> Refusal:
+    return Refusal(400, INVALID_INPUT, message)
+
+
+def words_for(code: str) -> str:
+    return _KNOWN.get(code, _UNKNOWN)[1]
+
+
+def code_for(error: Exception, doing: str) -> str:
+    """Logs what is unexpected, by its class and place: its text may quote a user."""
+    if isinstance(error, WarlockError):
+        return error.code
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    logger.error("%s raised %s at %s, line %s.", doing, type(error).__name__, Path(frame.filename).name, frame.lineno)
+    return INTERNAL_ERROR
+
+
+def refusal_for(error: Exception) -> Refusal:
+    code = code_for(error, "A request")
+    status, message = _KNOWN.get(code, _UNKNOWN)
+    return Refusal(status, code, message)
+
+
+async def respond(request: Request, error: Exception) -> Response:
+    """Also for Starlette's own errors, and those that the app's callbacks raise on purpose."""
+    assert isinstance(error, HTTPException)
+    code = error.code if isinstance(error, Refusal) else f"HTTP_{error.status_code}"
+    return JSONResponse({"code": code, "message": error.detail}, error.status_code, error.headers)

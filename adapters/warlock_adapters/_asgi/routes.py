@@ -1,0 +1,149 @@
+"""The app's endpoints."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+from sse_starlette import EventSourceResponse
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+from starlette.types import Message, Receive, Scope, Send
+
+from warlock_adapters._asgi.callers import Access, Caller, session_id_for, shown_messages
+from warlock_adapters._asgi.protocol import RunStream
+from warlock_adapters._asgi.refusals import Refusal, malformed, refusal_for, words_for
+from warlock_adapters._asgi.runs import SHUTDOWN_SECONDS, Run, Runs
+from warlock_adapters._asgi.submissions import checked_id, read_submission
+from warlock_adapters._asgi.turns import Turn
+from warlock_graph import Orchestrator
+from warlock_graph.errors import INVALID_INPUT, STORE_FAILED, WarlockError
+
+PING_SECONDS = 15.0
+STALLED_SECONDS = 30.0
+HEALTH_SECONDS = 5.0
+MAX_PAGE = 100
+
+Endpoint = Callable[[Request], Awaitable[Response]]
+
+
+@dataclass(frozen=True)
+class Routes:
+    bot: Orchestrator
+    access: Access
+    runs: Runs
+
+    def all(self) -> list[Route]:
+        table: list[tuple[str, str, Endpoint]] = [
+            ("POST", "/", self.run),
+            ("GET", "/health", self.health),
+            ("GET", "/threads/{id:path}/messages", self.messages),
+            ("GET", "/threads/{id:path}", self.thread),
+            ("DELETE", "/threads/{id:path}", self.delete),
+        ]
+        return [
+            Route(path, partial(self._handle, endpoint), methods=[method], name=endpoint.__name__)
+            for method, path, endpoint in table
+        ]
+
+    async def run(self, request: Request) -> Response:
+        caller = await self.access.caller(request)
+        self.runs.take_place(caller.user)
+        give_back = partial(self.runs.give_back_place, caller.user)
+        try:
+            submission = await read_submission(request)
+            session_id, context = session_id_for(caller.user, submission.thread_id), await caller.context()
+            turn = partial(Turn, self.bot, caller, session_id, submission, context)
+            run = self.runs.start_or_join((session_id, submission.key), lambda progress: turn(progress).take())
+        except BaseException:
+            give_back()
+            raise
+        return RunResponse(RunStream(caller, submission), run, give_back)
+
+    async def thread(self, request: Request) -> Response:
+        return await self._thread(await self.access.caller(request), request.path_params["id"])
+
+    async def messages(self, request: Request) -> Response:
+        caller, thread_id = await self.access.caller(request), request.path_params["id"]
+        if (request.scope.get("raw_path") or b"").lower().endswith(b"%2fmessages"):  # That slash is part of the id.
+            return await self._thread(caller, f"{thread_id}/messages")
+        session_id, limit = _session_id(caller, thread_id), request.query_params.get("limit", str(MAX_PAGE))
+        if limit not in map(str, range(1, MAX_PAGE + 1)):
+            raise malformed(f"`limit` must be a whole number from 1 to {MAX_PAGE}.")
+        await self._status(session_id)
+        try:
+            entries = await self.bot.amessages(session_id, before=request.query_params.get("before"), limit=int(limit))
+        except WarlockError as error:
+            if error.code == INVALID_INPUT:
+                raise malformed("`before` must be the one that a page of this thread gave.") from None
+            raise
+        before = entries[0].id if len(entries) == int(limit) else None
+        return JSONResponse({"messages": shown_messages(entries), "before": before})
+
+    async def delete(self, request: Request) -> Response:
+        session_id = _session_id(await self.access.caller(request), request.path_params["id"])
+        await self._status(session_id)
+        await self.bot.adelete(session_id)
+        return Response(status_code=204)
+
+    async def health(self, request: Request) -> Response:
+        try:
+            await asyncio.wait_for(self.bot.astatus("health"), HEALTH_SECONDS)
+        except TimeoutError:
+            raise Refusal(503, STORE_FAILED, words_for(STORE_FAILED)) from None
+        return JSONResponse({"status": "ok"})
+
+    async def _thread(self, caller: Caller, thread_id: str) -> Response:
+        session_id = _session_id(caller, thread_id)
+        status = await self._status(session_id)
+        shown = await caller.interrupts(await self.bot.aquestions(session_id)) if status == "paused" else []
+        state = caller.state(await self.bot.astate(session_id)) if self.access.expose else {}
+        questions = [each.model_dump(mode="json", by_alias=True) for each in shown]
+        return JSONResponse({"threadId": thread_id, "status": status, "questions": questions, "state": state})
+
+    async def _status(self, session_id: str) -> str:
+        status = await self.bot.astatus(session_id)
+        if status == "idle" and not await self.bot.amessages(session_id, limit=1):
+            raise Refusal(404, "UNKNOWN_THREAD", "You have no such thread.")
+        return status
+
+    async def _handle(self, endpoint: Endpoint, request: Request) -> Response:
+        self.runs.keep_draining()
+        try:
+            response = await endpoint(request)
+        except HTTPException:
+            raise
+        except Exception as error:
+            raise refusal_for(error) from None
+        response.headers["Cache-Control"] = "no-store"  # One URL is a different thread for each caller.
+        return response
+
+
+def _session_id(caller: Caller, thread_id: str) -> str:
+    return session_id_for(caller.user, checked_id(thread_id, "A thread's id"))
+
+
+class RunResponse(EventSourceResponse):
+    """Calls `when_over` once both the stream and the turn have ended."""
+
+    def __init__(self, stream: RunStream, run: Run, when_over: Callable[[], None]) -> None:
+        # AG-UI's own client splits events at "\n\n" only, so a ping that ended in "\r\n" would join the next event.
+        chunks = stream.chunks(run.progress)
+        super().__init__(chunks, ping=PING_SECONDS, sep="\n", shutdown_grace_period=SHUTDOWN_SECONDS)
+        self._turn, self._when_over = run.task, when_over
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_or_give_up(message: Message) -> None:  # `send_timeout` leaves out the last send.
+            async with asyncio.timeout(STALLED_SECONDS):
+                await send(message)
+
+        try:
+            with suppress(OSError):  # The reader has stalled, or gone.
+                await super().__call__(scope, receive, send_or_give_up)
+            # A server waits for its requests before it stops, even where this app has been given no lifespan.
+            await asyncio.wait([self._turn], timeout=SHUTDOWN_SECONDS)
+        finally:
+            self._turn.add_done_callback(lambda _: self._when_over())

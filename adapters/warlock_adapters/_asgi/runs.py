@@ -1,0 +1,98 @@
+"""The work that goes on without a connection: open runs, and the drain of crashed ones."""
+
+import asyncio
+import contextvars
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from typing import NamedTuple
+
+from warlock_adapters._asgi.progress import Ending, Progress
+from warlock_adapters._asgi.refusals import Refusal, code_for, logger
+from warlock_graph import Orchestrator
+from warlock_graph.errors import CANCELLED
+
+MAX_OPEN_RUNS = 1000
+MAX_OPEN_RUNS_PER_CALLER = 100
+DRAIN_SECONDS = 30.0
+SHUTDOWN_SECONDS = 30.0
+
+
+class Run(NamedTuple):
+    progress: Progress
+    task: asyncio.Task[None]
+
+
+class Runs:
+    def __init__(self, bot: Orchestrator, *, drains: bool) -> None:
+        self._bot, self._drains = bot, drains
+        self._running: dict[tuple[str, str], Run] = {}
+        self._places: Counter[str] = Counter()
+        self._taken = 0
+        self._timer: asyncio.Task[None] | None = None
+        self._drain: asyncio.Task[None] | None = None
+
+    def take_place(self, user: str) -> None:
+        if self._taken >= MAX_OPEN_RUNS or self._places[user] >= MAX_OPEN_RUNS_PER_CALLER:
+            raise Refusal(429, "TOO_MANY_RUNS", "Too many runs are open. Try again.", {"Retry-After": "1"})
+        self._taken += 1
+        self._places[user] += 1
+
+    def give_back_place(self, user: str) -> None:
+        self._taken -= 1
+        self._places[user] -= 1
+        if not self._places[user]:
+            del self._places[user]
+
+    def start_or_join(self, key: tuple[str, str], take: Callable[[Progress], Awaitable[Ending]]) -> Run:
+        """A request that is sent again while its turn runs here follows that turn, however long it takes."""
+        if key not in self._running:
+            progress = Progress()
+            self._running[key] = Run(progress, asyncio.create_task(self._run(key, progress, take)))
+        return self._running[key]
+
+    def keep_draining(self) -> None:
+        """Requests call this too, because an app that is mounted gets no lifespan unless its parent passes it on."""
+        if self._drains and (self._timer is None or self._timer.done()):
+            self._timer = asyncio.create_task(self._drain_on_a_timer(), context=contextvars.Context())
+
+    @asynccontextmanager
+    async def lifespan(self, app: object) -> AsyncIterator[None]:
+        self.keep_draining()
+        try:
+            yield
+        finally:
+            await self._shut_down()
+
+    async def _run(
+        self, key: tuple[str, str], progress: Progress, take: Callable[[Progress], Awaitable[Ending]]
+    ) -> None:
+        ending = Ending(code=CANCELLED)
+        try:
+            ending = await take(progress)
+        except Exception as error:
+            ending = Ending(code=code_for(error, "A run"))
+        finally:
+            del self._running[key]
+            progress.end(ending)
+
+    async def _drain_on_a_timer(self) -> None:
+        while True:
+            self._drain = asyncio.create_task(self._drain_once())
+            await asyncio.shield(self._drain)
+            await asyncio.sleep(DRAIN_SECONDS)
+
+    async def _drain_once(self) -> None:
+        try:
+            for result in await self._bot.adrain():
+                logger.info("A crashed turn was drained, with the status %s.", result.report.status)
+        except Exception as error:
+            logger.warning("A drain ended with %s, and will be tried again.", code_for(error, "A drain"))
+
+    async def _shut_down(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        work = [run.task for run in self._running.values()] + ([self._drain] if self._drain else [])
+        self._timer = self._drain = None
+        if work and (late := (await asyncio.wait(work, timeout=SHUTDOWN_SECONDS))[1]):
+            logger.warning("%d turn(s) were still running %g s into the shutdown.", len(late), SHUTDOWN_SECONDS)

@@ -1,0 +1,150 @@
+"""Pauses: who sees a question, who may answer it, and what a late or repeated answer does."""
+
+import json
+
+import pytest
+from langgraph.types import interrupt
+
+from tests.serving.helpers import answer, anyone, bot_of, cancel
+from warlock_adapters.asgi import session_id_for
+from warlock_graph import END, Agent, Task
+from warlock_graph.testing import ScriptedModel, tool_call
+
+SESSION = session_id_for("ada", "trip")
+
+
+@pytest.fixture
+def refunds():
+    return []
+
+
+@pytest.fixture
+def shop(refunds):
+    def refund(amount: int):
+        """Refund an amount."""
+        refunds.append(amount)
+        return "Refunded."
+
+    def model(request):
+        last = request.messages[-1]
+        if last.type == "tool":
+            return "Refunded." if refunds else "Not refunded."
+        return tool_call("refund", amount=7711) if last.text == "refund" else "Hello."
+
+    return lambda **options: bot_of(Agent(ScriptedModel(model), tools=[refund], confirm=["refund"]), **options)
+
+
+@pytest.mark.parametrize(
+    ("payload", "paid"),
+    [
+        (True, [7711]),
+        (False, []),
+        ({"args": {"amount": 5}}, [5]),
+        ({"approved": True}, [7711]),
+        ({"approved": False, "editedArgs": {"amount": 5}}, []),
+        ({"approved": True, "editedArgs": {"amount": 5}}, [5]),
+    ],
+)
+def test_a_pause_is_an_interrupt_that_a_resume_answers(serve, shop, refunds, payload, paid):
+    chat = serve(shop(), may_answer=anyone)
+    (asked,) = chat.say("refund").interrupts
+    assert asked["metadata"] == {"intent": "answer", "value": {"tool": "refund", "args": {"amount": 7711}}}
+    assert chat.on_thread().json() == {"threadId": "trip", "status": "paused", "questions": [asked], "state": {}}
+    assert (chat.run(resume=[answer(asked, payload)]).outcome, refunds) == ("success", paid)
+    assert chat.replies == ["Refunded." if paid else "Not refunded."]
+
+
+def test_by_default_a_customer_can_neither_see_nor_answer_and_waits_for_staff(serve, shop, refunds):
+    chat = serve(bot := shop())
+    events = chat.say("refund")
+    (question,), (waiting,) = bot.questions(SESSION), events.interrupts
+    seen = json.dumps(events) + chat.on_thread().text + chat.on_thread(rest="/messages").text
+    assert (waiting["reason"], "7711" in seen, question.id in seen) == ("warlock:waiting", False, False)
+    assert chat.run(resume=[answer({"id": question.id}, True)]).outcome == "STALE_ANSWER"
+    for entry in (answer(waiting, True), cancel(waiting), cancel({"id": question.id})):
+        assert chat.run(resume=[entry]).interrupts == [waiting]
+    assert (bot.questions(SESSION), refunds) == ([question], [])
+    bot.resume(SESSION, answers={question.id: True})
+    assert (chat.run(resume=[cancel(waiting)]).outcome, chat.replies, refunds) == ("success", ["Refunded."], [7711])
+
+
+@pytest.mark.parametrize(
+    ("may", "outcome", "paid"), [(False, "ORCHESTRATOR_SESSION_PAUSED", []), (True, "success", [7711])]
+)
+def test_on_paused_takes_a_message_for_an_answer_only_from_one_who_may_answer(serve, shop, refunds, may, outcome, paid):
+    bot = shop(on_paused=lambda message, questions: {questions[0].id: message == "yes"})
+    chat = serve(bot, may_answer=lambda request, question: may)
+    chat.say("refund")
+    assert (chat.say("yes").outcome, refunds) == (outcome, paid)
+
+
+def test_of_two_questions_a_caller_gets_only_their_own(serve):
+    async def may_answer(request, question):
+        return question.value == request.headers["x-user"]
+
+    tasks = [Task("answer", "ada"), Task("answer", "staff")]
+    bot = bot_of(lambda ctx: interrupt(ctx.task), route=lambda ctx: END if ctx.iteration else tasks)
+    chat = serve(bot, may_answer=may_answer)
+    (own,) = chat.say("hi").interrupts
+    both = [answer({"id": each.id}, "yes") for each in bot.questions(SESSION)]
+    assert (own["message"], chat.run(resume=both).outcome, len(bot.questions(SESSION))) == ("ada", "STALE_ANSWER", 2)
+    assert chat.run(resume=[answer(own, "yes")]).interrupts[0]["reason"] == "warlock:waiting"
+    assert [each.value for each in bot.questions(SESSION)] == ["staff"]
+
+
+def test_the_same_answer_again_gets_the_outcome_and_any_other_is_stale(serve, shop, refunds):
+    chat = serve(shop(), may_answer=anyone)
+    (asked,) = chat.say("refund").interrupts
+    assert chat.run(resume=[answer({"id": "made-up"}, True)]).outcome == "STALE_ANSWER"
+    chat.run(resume=[answer(asked, True)])
+    assert chat.run(resume=[answer(asked, True)])[-1]["result"]["replayed"]
+    assert chat.run(resume=[answer(asked, False)]).outcome == "STALE_ANSWER"
+    assert (chat.replies, refunds) == (["Refunded."], [7711])
+    assert (chat.run(resume=[cancel(asked)]).outcome, chat.replies, refunds) == ("success", ["Refunded."], [7711])
+
+
+def test_an_answer_that_is_sent_again_does_not_answer_the_next_question(serve):
+    chat = serve(bot_of(lambda ctx: f"{interrupt('Sure?')} {interrupt('Sure?')}"), may_answer=anyone)
+    (first,) = chat.say("hi").interrupts
+    (second,) = chat.run(resume=[answer(first, "yes")]).interrupts
+    assert chat.run(resume=[answer(first, "yes")]).interrupts == [second]
+    assert chat.run(resume=[answer(second, "yes")], messages=[]).text == "yes yes"
+
+
+def test_an_answer_that_does_not_fit_leaves_the_question_open(serve, shop):
+    chat = serve(shop(), may_answer=anyone)
+    (asked,) = chat.say("refund").interrupts
+    assert chat.run(resume=[answer(asked, {"approved": "no"})]).outcome == "INVALID_INPUT"
+    assert chat.run().interrupts == [asked]
+
+
+def test_a_new_message_is_refused_while_a_question_is_open(serve, shop):
+    chat = serve(shop(), may_answer=anyone)
+    chat.say("refund")
+    assert chat.say("hello").outcome == "ORCHESTRATOR_SESSION_PAUSED"
+
+
+def test_cancelling_declines_an_approval_and_a_message_beside_it_is_not_lost(serve, shop, refunds):
+    chat = serve(shop(), may_answer=anyone)
+    (asked,) = chat.say("refund").interrupts
+    chat.type("hello")
+    for _ in range(2):
+        assert chat.run(resume=[cancel(asked)]).outcome == "success"
+        assert (chat.replies, refunds) == (["Not refunded.", "Hello."], [])
+
+
+def test_cancelling_any_other_question_abandons_the_turn_for_good(serve):
+    chat = serve(bot := bot_of(lambda ctx: interrupt("Which day?")), may_answer=anyone)
+    (asked,) = chat.say("hi").interrupts
+    for _ in range(2):
+        assert (chat.run(resume=[cancel(asked)]).outcome, bot.status(SESSION)) == ("cancelled", "idle")
+
+
+def test_a_client_that_reloads_during_a_pause_can_answer(serve, shop, refunds):
+    chat = serve(shop(), may_answer=anyone)
+    chat.say("hello")
+    chat.say("refund")
+    chat.messages = chat.on_thread(rest="/messages").json()["messages"]
+    (asked,) = chat.on_thread().json()["questions"]
+    assert (chat.run(resume=[answer(asked, True)]).outcome, refunds) == ("success", [7711])
+    assert chat.replies == ["Hello.", "Refunded."]

@@ -1,0 +1,92 @@
+"""`warlock-graph serve`: an orchestrator over HTTP, for one developer on one machine."""
+
+from __future__ import annotations
+
+import socket
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Any
+from urllib.parse import urlsplit
+
+from typer import Option
+
+from warlock_graph.cli.parameters import ContextJson, TargetName, from_json
+from warlock_graph.cli.target import load, with_sessions
+from warlock_graph.cli.terminal import Mistake, Terminal
+from warlock_graph.errors import ConfigError
+from warlock_graph.orchestrator import Orchestrator
+
+if TYPE_CHECKING:
+    from starlette.requests import Request
+    from starlette.types import ASGIApp
+
+USER = "developer"
+LOOPBACK = "127.0.0.1"
+
+
+def serve(
+    target: TargetName,
+    port: Annotated[int, Option(min=0, max=65535, help="The port on 127.0.0.1. With 0, any that is free.")] = 8000,
+    allow_origin: Annotated[
+        list[str] | None, Option(metavar="URL", help="A front end that may call, such as http://localhost:3000.")
+    ] = None,
+    allow_host: Annotated[
+        list[str] | None, Option(metavar="NAME", help="A Host header to accept besides localhost, as a proxy's.")
+    ] = None,
+    expose: Annotated[list[str] | None, Option(metavar="KEY", help="A state key to send to the front end.")] = None,
+    context: ContextJson = None,
+) -> None:
+    """Serve an orchestrator to an AG-UI front end, for development: one user, who may answer every question."""
+    origins, hosts = [*map(_origin, allow_origin or ())], [*map(_host, allow_host or ())]
+    given, bot = from_json(context, "--context"), with_sessions(load(target))
+    try:
+        import uvicorn
+
+        app = development_app(bot, origins, hosts, expose or (), given)
+    except ImportError as error:
+        raise Mistake('Serving needs more packages: pip install "warlock-graph[serve]"') from error
+    except ConfigError as error:
+        raise Mistake(str(error)) from error
+    try:
+        listener = socket.create_server((LOOPBACK, port))
+    except OSError as error:
+        raise Mistake(f"Port {port} is taken, or not allowed. Name another with --port.") from error
+    with listener:
+        url = f"http://{LOOPBACK}:{listener.getsockname()[1]}/"
+        Terminal().note(f"Serving {bot.name} at {url} with no sign-in, for development. Ctrl-C stops it.")
+        uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none")).run([listener])
+
+
+def development_app(
+    bot: Orchestrator, origins: Sequence[str], hosts: Sequence[str], expose: Sequence[str], context: Any
+) -> ASGIApp:
+    """Any page in the developer's browser can reach loopback, and there is no sign-in to stop it."""
+    from starlette.exceptions import HTTPException
+    from starlette.middleware.cors import CORSMiddleware
+    from starlette.middleware.trustedhost import TrustedHostMiddleware
+
+    from warlock_adapters.asgi import create_app
+
+    def identify(request: Request) -> str:
+        if request.headers.get("origin") not in (None, f"http://{request.headers['host']}", *origins):
+            raise HTTPException(403, "This origin may not call. Name it with --allow-origin.")
+        return USER
+
+    app = create_app(
+        bot, identify=identify, context=None if context is None else lambda request: context,
+        may_answer=lambda request, question: True, expose=expose,
+    )  # fmt: skip
+    shared = CORSMiddleware(app, origins, allow_methods=["GET", "POST", "DELETE"], allow_headers=["*"])
+    return TrustedHostMiddleware(shared, [LOOPBACK, "localhost", *hosts], www_redirect=False)
+
+
+def _origin(text: str) -> str:
+    parts = urlsplit(origin := text.lower().removesuffix("/"))
+    if parts.scheme not in ("http", "https") or origin != f"{parts.scheme}://{parts.netloc}" or "*" in origin:
+        raise Mistake(f"--allow-origin takes one scheme, host and port, such as http://localhost:3000, not {text!r}.")
+    return origin
+
+
+def _host(text: str) -> str:
+    if not text or set(text) & set("*/:"):
+        raise Mistake(f"--allow-host takes one name with no port, such as bot.test, not {text!r}.")
+    return text
