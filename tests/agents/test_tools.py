@@ -99,7 +99,7 @@ def test_a_retried_intent_that_makes_the_same_call_gives_it_the_same_key(form, b
 
 def test_an_agent_that_a_function_runs_twice_gets_new_keys():
     keys = []
-    agent = as_graph(ScriptedModel([tool_call("pay", amount=1), "Done.", tool_call("pay", amount=1), "Done."]), [paying(keys)])
+    agent = as_graph(ScriptedModel([lambda _: tool_call("pay", amount=1), "Done."] * 2), [paying(keys)])
     ok(desk(lambda ctx: [agent.invoke(say("hi")) for _ in range(2)] and "Done.").execute("hi"))
     assert len(set(keys)) == 2
 

@@ -27,7 +27,6 @@ from warlock_graph.context import Context
 from warlock_graph.declarations import Handoff, unwrapped
 from warlock_graph.events import TOOL_COMPLETED, TOOL_STARTING
 
-_WITHHELD = "The result was given as the reply."
 _BREAKPOINT = (
     "Its graph stopped at a breakpoint, which has no question to answer. "
     "Replace interrupt_before= and interrupt_after= with interrupt() or HumanInTheLoopMiddleware."
@@ -87,13 +86,9 @@ class IntentRunner:
             if is_invalid_resume(error) and (questions := (yield from open_questions(config))):
                 raise GraphInterrupt(questions) from error
             raise
-        if answer.messages and (unchecked := self._unchecked_tools(node)):
-            messages = [
-                each.model_copy(update={"content": _WITHHELD}) if each.type == "tool" and each.name in unchecked else each
-                for each in answer.messages
-            ]
-            return replace(answer, messages=messages)
-        return answer
+        if not (unchecked := self._unchecked_tools(node)):
+            return answer
+        return replace(answer, messages=[_withheld(each, unchecked) for each in answer.messages])
 
     def _emit(self, node: NodeContext, kind: str, **data: Any) -> None:
         if kind == TOOL_COMPLETED and data["tool"] in self._unchecked_tools(node):
@@ -171,3 +166,8 @@ def _answer(node: NodeContext, value: Any) -> Answer:
         parting = read_command(value, {}, node.supervisor.state_schema.keys)
         return Answer(None, handoffs=parting.handoffs, writes=parting.writes)
     return Answer(answer_text(value) if isinstance(value, BaseMessage) else value)
+
+
+def _withheld(message: BaseMessage, tools: set[str]) -> BaseMessage:
+    is_result = message.type == "tool" and message.name in tools
+    return message.model_copy(update={"content": "The result was given as the reply."}) if is_result else message
