@@ -1,6 +1,8 @@
 """The orchestrators that workers run. `at(point)` is where a test may stop one; `did` records a side effect."""
 
+import asyncio
 import operator
+import threading
 from functools import partial
 from typing import Annotated
 
@@ -10,7 +12,7 @@ from langchain_core.tools import tool
 from langgraph.types import interrupt
 from pydantic import BaseModel, create_model
 
-from warlock_graph import END, Intent, Orchestrator, Router, Verdict
+from warlock_graph import END, Agent, Intent, Orchestrator, Router, Transcript, Verdict
 from warlock_graph.testing import ScriptedModel, tool_call
 
 ORDER_STEPS = ("reserve", "charge", "notify", "confirm")
@@ -126,3 +128,50 @@ def agent(at, did, **options):
         evaluate=lambda ctx: Verdict(satisfied=bool(ctx.state.reply)),
         **options,
     )
+
+
+class Applied(BaseModel):
+    applied: list[str]
+
+
+def chat(at, did, **options):
+    """It keeps a transcript. An agent with a tool answers, beside an intent that adds the message to the state."""
+
+    @tool
+    def look_up() -> str:
+        """Find the order."""
+        return "found"
+
+    model = ScriptedModel(lambda request: "done" if request.messages[-1].type == "tool" else tool_call("look_up"))
+    return Orchestrator(
+        name="chat",
+        intents={
+            "clerk": Intent(Agent(model, tools=[look_up]), stream_to="reply"),
+            "apply": Intent(lambda ctx: {"applied": [ctx.input]}, output=Applied),
+        },
+        route=lambda ctx: END if ctx.iteration else ["clerk", "apply"],
+        state_schema=Account,
+        transcript=Transcript(),
+        **options,
+    )
+
+
+class Posting(Orchestrator):
+    """`post` starts a turn and returns at once, so that one worker can have several waiting."""
+
+    def post(self, text):
+        threading.Thread(target=lambda: self.execute(text, session_id="s")).start()
+
+    async def apost(self, text):
+        threading.Thread(target=lambda: asyncio.run(self.aexecute(text, session_id="s"))).start()
+
+
+def echo(at, did, **options):
+    """Its reply lists the answers that it has seen."""
+
+    def answer(ctx):
+        at(ctx.input)
+        return "".join(each.text[-1] for each in ctx.history if each.type == "ai") + ctx.input
+
+    intents = {"answer": Intent(answer, stream_to="reply", next=END)}
+    return Posting(name="echo", intents=intents, route=lambda _: "answer", transcript=Transcript(), **options)

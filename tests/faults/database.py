@@ -1,15 +1,21 @@
-"""Looks at a test's Postgres from outside the library."""
+"""Looks at a test's database from outside the library."""
 
+import sqlite3
 from contextlib import closing, contextmanager
+from pathlib import Path
 
 import psycopg
 
 from tests.faults.workers import eventually
 
-TABLES = ("warlock_sessions", "checkpoints", "checkpoint_blobs", "checkpoint_writes")
+FIRST_TABLES = ("warlock_sessions", "checkpoints", "checkpoint_blobs", "checkpoint_writes")
+TABLES = (*FIRST_TABLES, "warlock_transcript", "warlock_waiters")
 
 
 def query(dsn, statement):
+    if isinstance(dsn, Path):
+        with closing(sqlite3.connect(dsn)) as connection:
+            return connection.execute(statement).fetchall()
     with psycopg.connect(dsn, autocommit=True) as connection:
         return connection.execute(statement).fetchall()
 

@@ -1,5 +1,6 @@
 """An orchestrator in a process of its own, which a test can stop at a named point, kill, freeze and thaw."""
 
+import itertools
 import logging
 import multiprocessing
 import os
@@ -8,6 +9,7 @@ import subprocess
 import threading
 import time
 from contextlib import suppress
+from multiprocessing.connection import wait
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -79,6 +81,10 @@ class Worker:
         self._gate.recv()
         return self
 
+    def stops(self):
+        """Whether it gets to `stop_at` before it answers."""
+        return self._gate in wait([self._gate, self._calls], PATIENCE)
+
     def proceed(self):
         self._gate.send(None)
         return self
@@ -117,6 +123,17 @@ class _StoppingSerializer(JsonPlusSerializer):
         return super().dumps_typed(value)
 
 
+def _stopping_at_writes(commit, at):
+    numbers = itertools.count()
+
+    def counted(lease, batch):
+        at(f"write {next(numbers)}")
+        yield from commit(lease, batch)
+        at(f"write {next(numbers)}")
+
+    return counted
+
+
 def _serve(calls, gate, bot, store, ledger, use_async, stop_at, lease, options):
     logging.disable(logging.WARNING)
     first_time = threading.Lock()
@@ -132,6 +149,8 @@ def _serve(calls, gate, bot, store, ledger, use_async, stop_at, lease, options):
     with open_store(store, lease_seconds=lease) as checkpointer, suppress(EOFError):
         if stop_at and stop_at.startswith("saving after "):
             checkpointer.serde = _StoppingSerializer(lambda: at(f"saving after {passed[0]}"))
+        if stop_at and stop_at.startswith("write "):  # Even numbers are just before a write, and odd ones just after.
+            checkpointer.commit = _stopping_at_writes(checkpointer.commit, at)
         target = bot(at, ledger.record, checkpointer=checkpointer, **{"lock_timeout": PATIENCE, **options})
         target = Awaiting(target) if use_async else target
         while True:

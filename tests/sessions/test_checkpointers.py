@@ -2,14 +2,18 @@
 
 import asyncio
 import itertools
+from urllib.parse import quote, urlencode
 
+import psycopg
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
+from psycopg.conninfo import conninfo_to_dict
 from psycopg_pool import ConnectionPool
 
-from tests.sessions.desk import CLEAN, Desk, answers, fail, outcome
-from tests.sessions.stores import Store
+from tests.faults.database import query
+from tests.sessions.desk import CLEAN, Desk, answers, fail, outcome, said
+from tests.sessions.stores import PickySaver, Store
 from warlock_adapters.postgres import PostgresCheckpointer
 from warlock_adapters.sqlite import SqliteCheckpointer
 from warlock_graph import ConfigError
@@ -162,3 +166,73 @@ def test_whichever_write_fails_around_an_approval_it_is_paid_under_one_key(form,
         if saver.writes_left >= 0:
             break
     assert position >= 5
+
+
+@pytest.mark.parametrize("lands", [False, True], ids=["lost", "landed"])
+def test_whichever_write_fails_on_a_plain_saver_the_transcript_has_the_turn_once(lands):
+    for position in itertools.count():
+        desk = desk_on(saver := FailingSaver())
+        bot = desk.chat()
+        bot.execute("one", session_id="s")
+        saver.writes_left, saver.lands = position, lands
+        for text in ("two", "three", "two", "three"):
+            bot.execute(text, session_id="s", turn_id=text)
+            assert said(bot)[::2] == bot.state("s").notes
+        assert sorted(said(bot)[::2]) == ["one", "three", "two"]
+        if saver.writes_left >= 0:
+            break
+
+
+def test_a_saver_that_filters_only_on_langgraphs_own_metadata_serves(form):
+    live_through_everything(desk_on(saver := PickySaver()))
+    first, second = (form(desk_on(saver).bot()) for _ in range(2))
+    for bot, text in [(first, "a"), (first, "b"), (second, "c"), (first, "d")]:
+        bot.execute(text, session_id="s", turn_id=text)
+    assert [bot.execute(text, session_id="s", turn_id=text).replayed for bot in (first, second) for text in "abcd"] == [
+        True
+    ] * 8
+    assert len(first.turns("s")) == 4
+
+
+def test_orchestrators_of_one_name_on_two_plain_savers_share_nothing():
+    with SqliteSaver.from_conn_string(":memory:") as one, SqliteSaver.from_conn_string(":memory:") as two:
+        busy, other = desk_on(one), desk_on(two).bot(lock_timeout=0)
+        with busy.running(busy.bot()):
+            assert (other.sessions(), outcome(other.execute("hi", session_id="s"))) == ([], CLEAN)
+
+
+def as_url(dsn, scheme="postgresql", **parameters):
+    given = conninfo_to_dict(dsn)
+    return f"{scheme}:///{given.pop('dbname')}?{urlencode(given | parameters, quote_via=quote)}"
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        {"scheme": "postgresql+psycopg"},
+        {"scheme": "postgresql+asyncpg", "ssl": "prefer"},
+        {"pgbouncer": "true"},
+        {"schema": "My App"},
+    ],
+    ids=str,
+)
+def test_a_url_as_other_libraries_write_it_connects(dsn, url):
+    with psycopg.connect(dsn) as owner:
+        owner.execute('CREATE SCHEMA "My App"')
+    with PostgresCheckpointer(as_url(dsn, **url)) as checkpointer:
+        assert outcome(desk_on(checkpointer).bot().execute("hi", session_id="s")) == CLEAN
+    assert query(dsn, f'SELECT session_id FROM "{url.get("schema", "public")}".warlock_sessions') == [("s",)]
+
+
+@pytest.mark.parametrize(
+    ("dsn_text", "named"),
+    [
+        ("postgresql://me:hunter2@db/app?connection_limit=5", "'connection_limit'"),
+        ("postgresql://me:a/b?hunter2@db/app", "%-encoded"),
+        ("mysql://me:hunter2@db/app", "postgresql://"),
+    ],
+)
+def test_a_dsn_that_cannot_work_is_refused_by_the_part_to_change(dsn_text, named):
+    with pytest.raises(ConfigError, match=named) as raised:
+        PostgresCheckpointer(dsn_text)
+    assert "hunter2" not in str(raised.value)

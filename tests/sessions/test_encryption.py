@@ -63,8 +63,11 @@ def marked_bot(checkpointer):
 
 
 def talk(bot):
-    message = HumanMessage([MARKERS["input"], {"type": "image", "base64": MARKERS["image"] * 100}])
+    message = HumanMessage(
+        [MARKERS["input"], {"type": "image", "base64": MARKERS["image"] * 100, "mime_type": "image/png"}]
+    )
     paused = bot.execute(message, session_id="s", state={"note": MARKERS["state"], "number": MARKERS["number"]})
+    paused.raise_for_error()
     assert outcome(bot.resume("s", answers=answers(paused, MARKERS["answer"]))) == CLEAN
     bot.update("s", messages=[MARKERS["update"]])
     assert bot.execute(MARKERS["failed"], session_id="s").error

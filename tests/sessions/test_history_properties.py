@@ -1,12 +1,11 @@
-"""Over generated histories, no window or compaction parts a tool call from its results or loses a kept message."""
+"""Over generated histories, no compaction parts a tool call from its results or loses a kept message."""
 
 from hypothesis import given
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 
 from tests.sessions.desk import in_order
-from warlock_graph import Agent, HistoryWindow, Orchestrator, Summarize
-from warlock_graph.testing import ScriptedModel
+from warlock_graph import Orchestrator, Summarize
 
 
 @st.composite
@@ -35,26 +34,10 @@ def assert_whole(messages):
     assert not waiting
 
 
-def seen_through(window, history):
-    model = ScriptedModel(["ok"])
-    bot = Orchestrator(
-        name="bot",
-        intents={"agent": Agent(model)},
-        route=in_order("agent"),
-        history_window=HistoryWindow(agents=window),
-    )
-    bot.execute("hi", session_id="s", history=history).raise_for_error()
-    return model.requests[0].messages[:-1]
-
-
 def compaction_of(history, keep):
     summarize = Summarize(0, keep=keep, summarizer=lambda messages: "|".join(each.text for each in messages))
     bot = Orchestrator(name="bot", intents={"idle": lambda ctx: None}, route=in_order("idle"), summarize=summarize)
     return bot.compact(session_id="s", history=history)
-
-
-def leading_memo(history):
-    return [each for each in history[:1] if isinstance(each, SystemMessage)]
 
 
 def exchange_start(history, count):
@@ -63,24 +46,6 @@ def exchange_start(history, count):
     while start < len(history) and isinstance(history[start], ToolMessage):
         start -= 1
     return start
-
-
-@given(histories(), st.integers(0, 20))
-def test_a_counted_window_is_the_memo_and_the_shortest_whole_tail(history, count):
-    seen, start = seen_through(count, history), exchange_start(history, count)
-    assert_whole(seen)
-    assert seen == leading_memo(history[:start]) + history[start:]
-
-
-@given(histories(), st.sets(st.integers(0, 30)))
-def test_a_window_function_gets_its_picks_completed_and_in_order(history, picks):
-    def pick(messages):
-        return [each for index, each in enumerate(messages) if index in picks]
-
-    seen = seen_through(pick, history)
-    assert_whole(seen)
-    assert all(each in seen for each in leading_memo(history) + pick(history))
-    assert [each.text for each in seen] == [each.text for each in history if each in seen]
 
 
 @given(histories(), st.integers(0, 12))

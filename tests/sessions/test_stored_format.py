@@ -1,19 +1,17 @@
 """Sessions that an earlier release stored can be opened and continued. `golden/make.py` made them."""
 
-import sqlite3
-from contextlib import closing
+from datetime import timedelta
 from pathlib import Path
 
-import psycopg
 import pytest
 
-from tests.sessions.desk import CLEAN, INVALID, answers, outcome
-from tests.sessions.golden.bot import ORDER, PATCH, golden_bot
-from warlock_adapters.postgres import PostgresCheckpointer
-from warlock_adapters.sqlite import SqliteCheckpointer
-from warlock_graph import WarlockError
+from tests.release.stores import CHECKPOINTERS, restore
+from tests.sessions.desk import CLEAN, INVALID, answers, listed, outcome, said, texts
+from tests.sessions.golden.bot import IMAGE, ORDER, PATCH, golden_bot
+from warlock_graph import Transcript, WarlockError
 
-FORMAT_1 = Path(__file__).parent / "golden" / "format_1"
+GOLDEN = Path(__file__).parent / "golden"
+only_format_2 = pytest.mark.parametrize("stored_format", [2])
 
 
 @pytest.fixture
@@ -21,19 +19,27 @@ def entered():
     return []
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
-def golden(request, tmp_path, form, entered):
-    dump = (FORMAT_1 / f"{request.param}.sql").read_text(encoding="utf-8")
-    if request.param == "sqlite":
-        with closing(sqlite3.connect(path := tmp_path / "golden.db")) as database:
-            database.executescript(dump)
-        checkpointer = SqliteCheckpointer(path)
-    else:
-        with psycopg.connect(dsn := request.getfixturevalue("dsn")) as database:
-            database.execute(dump)
-        checkpointer = PostgresCheckpointer(dsn)
-    with checkpointer:
-        yield form(golden_bot(checkpointer, lambda intent, ctx: entered.append((intent, ctx.idempotency_key))))
+@pytest.fixture
+def contexts():
+    return []
+
+
+@pytest.fixture(params=[1, 2])
+def stored_format(request):
+    return request.param
+
+
+@pytest.fixture(params=CHECKPOINTERS)
+def golden(request, stored_format, tmp_path, form, entered, contexts):
+    def entering(intent, ctx):
+        entered.append((intent, ctx.idempotency_key))
+        contexts.append(ctx)
+
+    kind = request.param
+    place = tmp_path / "golden.db" if kind == "sqlite" else request.getfixturevalue("dsn")
+    restore(kind, place, (GOLDEN / f"format_{stored_format}" / f"{kind}.sql").read_text(encoding="utf-8"))
+    with CHECKPOINTERS[kind](place) as checkpointer:
+        yield form(golden_bot(checkpointer, entering, transcript=Transcript()))
 
 
 def test_stored_sessions_are_listed_and_read(golden):
@@ -65,6 +71,25 @@ def test_a_stored_crashed_session_is_finished_under_the_same_idempotency_key(gol
     (result,) = golden.drain()
     assert (outcome(result), result.turn_id, result.state.notes) == (CLEAN, "second", ["hello", "fatal"])
     assert entered == [("answer", "b6082b2ef4d790f5e099e75525c5ef9f")]
+
+
+def test_stored_sessions_expire_by_when_they_were_written(golden):
+    assert (golden.expire(timedelta(days=10**5)), golden.expire(timedelta(days=1))) == (0, 2)
+
+
+def test_an_unfinished_turn_joins_the_transcript_when_it_ends(golden):
+    golden.drain()
+    assert said(golden, "crashed")[-2:] == ["fatal", "re: fatal"]
+
+
+@only_format_2
+def test_a_stored_transcript_has_its_entries_its_memo_and_its_attachment(golden, contexts):
+    clean = [(text, "clean") for text in ("hello", "re: hello", "from a person")]
+    assert listed(golden, "idle") == [*clean, ("bad", "failed")]
+    golden.execute("more", session_id="idle")
+    assert texts(contexts[-1].history) == ["a memo", "from a person"]
+    golden.drain()
+    assert contexts[-1].attachments == golden.messages("crashed")[-2].message.content[1:] == [IMAGE]
 
 
 def test_thread_ids_never_change():

@@ -33,9 +33,10 @@ class Found(BaseModel):
 
 ORDER = Order(total=Decimal("19.90"), placed=datetime(2024, 12, 24, tzinfo=UTC), serial=2**70, stock={1: "a"})
 PATCH = {"label": "nul\x00 half\ud800", "limit": float("inf")}  # With ORDER, one value for each tag of the encoding.
+IMAGE = {"type": "image", "base64": "AAAA" * 256, "mime_type": "image/png"}
 
 
-def golden_bot(checkpointer, entering):
+def golden_bot(checkpointer, entering, **more):
     """`entering(intent, ctx)` is called as each intent starts."""
 
     def lookup(ctx) -> Found:
@@ -57,5 +58,5 @@ def golden_bot(checkpointer, entering):
 
     intents = {"lookup": lookup, "answer": Intent(answer, stream_to="reply")}
     return Orchestrator(
-        name="golden", version="1", intents=intents, route=route, state_schema=Shop, checkpointer=checkpointer
+        name="golden", version="1", intents=intents, route=route, state_schema=Shop, checkpointer=checkpointer, **more
     )

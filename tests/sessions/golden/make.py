@@ -17,10 +17,13 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
+from langchain_core.messages import HumanMessage
+
 from benchmarks.throwaway_postgres import ThrowawayPostgres, find_binaries
-from tests.sessions.golden.bot import PATCH, golden_bot
+from tests.sessions.golden.bot import IMAGE, PATCH, golden_bot
 from warlock_adapters.postgres import PostgresCheckpointer
 from warlock_adapters.sqlite import SqliteCheckpointer
+from warlock_graph import Summarize, Transcript
 from warlock_graph._state.records import FORMAT
 
 FOLDER = Path(__file__).parent / f"format_{FORMAT}"
@@ -34,13 +37,16 @@ def misbehave(intent, ctx):
 
 
 def live_and_die(checkpointer_class, place):
-    bot = golden_bot(checkpointer_class(place), misbehave)
+    summarize = Summarize(after_turns=99, keep=1, summarizer=lambda _: "a memo")
+    bot = golden_bot(checkpointer_class(place), misbehave, transcript=Transcript(), summarize=summarize)
     for session_id in ("idle", "paused", "crashed"):
         bot.execute("hello", session_id=session_id, turn_id="first", state=PATCH).raise_for_error()
+    bot.update("idle", messages=[("assistant", "from a person")])
+    bot.compact(session_id="idle")
     bot.execute("bad", session_id="idle", turn_id="second")
     (question,) = bot.execute("refund", session_id="paused", turn_id="second").interrupts
     bot.resume("paused", answers={question.id: "approved"}).raise_for_error()
-    bot.execute("fatal", session_id="crashed", turn_id="second")
+    bot.execute(HumanMessage([{"type": "text", "text": "fatal"}, IMAGE]), session_id="crashed", turn_id="second")
 
 
 def fill(checkpointer_class, place):
