@@ -5,7 +5,6 @@ python -m examples.refund_bot "a message" --session ID   one turn of a session t
 """
 
 import argparse
-import json
 import multiprocessing
 import os
 import re
@@ -25,7 +24,7 @@ from examples.models import NO_MODEL, chat_models
 from examples.printing import say, show
 from warlock_adapters.postgres import PostgresCheckpointer
 from warlock_adapters.sqlite import SqliteCheckpointer
-from warlock_graph import END, Agent, Context, Intent, Orchestrator, Summarize, TurnResult
+from warlock_graph import END, Agent, Context, Intent, Orchestrator, Summarize, Transcript
 
 Category = Literal["refund", "shipping", "other"]
 
@@ -153,6 +152,7 @@ def build(checkpointer: SqliteCheckpointer | PostgresCheckpointer | None = None)
         },
         route=route,
         state_schema=Case,
+        transcript=Transcript(),
         summarize=Summarize(after_turns=2, keep=2, summarizer=models.cheap if models else list_requests),
         checkpointer=checkpointer,
     )
@@ -163,41 +163,6 @@ def open_store(folder: Path) -> SqliteCheckpointer | PostgresCheckpointer:
     return PostgresCheckpointer(dsn) if dsn else SqliteCheckpointer(folder / "refund_bot.db")
 
 
-class Desk:
-    """The app around the bot. The session holds the state; the message log is ours to keep."""
-
-    def __init__(self, bot: Orchestrator, folder: Path) -> None:
-        self.bot, self._folder = bot, folder / "refund_bot_logs"
-
-    def start(self) -> None:
-        for result in self.bot.drain(lambda session_id: {"history": self.log(session_id)}):
-            self._record(result)
-
-    def turn(self, session_id: str, message: str, **options: Any) -> TurnResult:
-        result = self.bot.execute(message, session_id=session_id, history=self.log(session_id), **options)
-        for each in filter(None, [result.recovered, result]):
-            self._record(each)
-        return result
-
-    def log(self, session_id: str) -> list[dict[str, str]]:
-        file = self._file(session_id)
-        return json.loads(file.read_text()) if file.exists() else []
-
-    def _record(self, result: TurnResult) -> None:
-        if result.error is not None or result.replayed:
-            return
-        log = self.log(result.session_id)
-        log = result.compaction.apply(log) if result.compaction else log
-        log += [{"role": "user", "content": result.input}, {"role": "assistant", "content": result.reply or ""}]
-        self._folder.mkdir(exist_ok=True)
-        draft = self._folder / f"{uuid4().hex}.tmp"
-        draft.write_text(json.dumps(log))
-        draft.replace(self._file(result.session_id))
-
-    def _file(self, session_id: str) -> Path:
-        return self._folder / f"{self.bot.thread_id(session_id)}.json"
-
-
 bot = build(open_store(Path()))
 graph = bot.compile()
 
@@ -205,15 +170,17 @@ graph = bot.compile()
 def serve(folder: Path, session_id: str, turns: list[tuple[str, dict[str, str] | None]]) -> bool:
     """What a worker does from start-up on. False if a turn failed."""
     with open_store(folder) as store:
-        desk = Desk(build(store), folder)
-        desk.start()
+        bot = build(store)
+        bot.drain()
         for message, patch in turns:
-            result = desk.turn(session_id, message, state=patch)
+            memos: list[Any] = []
+            on = {"orchestrator.compaction.applied": memos.append}
+            result = bot.execute(message, session_id=session_id, state=patch, on=on)
             print()
             say(f"Turn {(result.turn_index or 0) + 1}:", message + (f"   (state={patch})" if patch else ""))
             show(result)
-            if result.compaction:
-                say("Log:", f"{result.compaction.replaces_to_index + 1} messages became one memo")
+            for memo in memos:
+                say("Memo:", f"{memo.data['replaced']} messages became one memo for the models")
             if result.error is not None:
                 return False
     return True

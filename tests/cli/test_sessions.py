@@ -47,3 +47,10 @@ def test_drain_leaves_paused_sessions_alone(cli, bot):
 
 def test_sessions_in_memory_are_pointed_out(cli):
     assert "no checkpointer" in cli("sessions", "list", "tests.cli.apps:forgetful").err
+
+
+def test_expire_removes_the_sessions_that_have_been_idle_for_that_long(cli, bot):
+    assert "30d" in cli("sessions", "expire", "shop:bot", "--idle-for", "30").mistake
+    assert cli("sessions", "expire", "shop:bot", "--idle-for", "1h").out == "Deleted 0 sessions.\n"
+    assert cli("sessions", "expire", "shop:bot", "--idle-for", "0s", "--json").json == {"expired": 2}
+    assert bot.sessions() == []

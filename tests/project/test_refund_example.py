@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from examples.refund_bot import Desk, build
+from examples.refund_bot import build
 from tests.support.openai_server import OpenAIServer
 from tests.support.processes import ROOT
 
@@ -86,20 +86,13 @@ def test_a_second_order_gets_its_own_verdict(say):
     assert (path, "no longer" in reply) == (EVERYTHING, True)
 
 
-def test_start_up_finishes_a_crashed_turn_and_logs_it(tmp_path):
+def test_a_crashed_turn_joins_the_transcript_once_it_is_finished():
     def die(event):
         raise SystemExit
 
-    desk = Desk(build(), tmp_path)
+    bot = build()
     with pytest.raises(SystemExit):
-        desk.turn("s", "Refund A-7711", on={"supervisor.intent.completed": die})
-    assert desk.log("s") == []
-    desk.start()
-    assert [entry["role"] for entry in desk.log("s")] == ["user", "assistant"]
-
-
-def test_the_log_stays_short(tmp_path):
-    desk = Desk(build(), tmp_path)
-    for number in range(12):
-        desk.turn("s", f"Message {number}")
-    assert [entry["role"] for entry in desk.log("s")] == ["system", "user", "assistant", "user", "assistant"]
+        bot.execute("Refund A-7711", session_id="s", on={"supervisor.intent.completed": die})
+    assert bot.messages("s") == []
+    bot.drain()
+    assert [entry.author for entry in bot.messages("s")] == [None, "compose"]

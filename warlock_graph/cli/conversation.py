@@ -14,7 +14,7 @@ from warlock_graph._runtime.drivers import in_thread
 from warlock_graph._runtime.limits import check_id
 from warlock_graph._state.encoding import as_text
 from warlock_graph.cli.results import LiveText, show_result
-from warlock_graph.cli.sessions import is_in_memory
+from warlock_graph.cli.sessions import is_in_memory, keeps_transcript, show_messages
 from warlock_graph.cli.target import Target, with_sessions
 from warlock_graph.cli.terminal import Terminal, one_line
 from warlock_graph.errors import SESSION_PAUSED
@@ -23,6 +23,7 @@ from warlock_graph.orchestrator import Orchestrator
 from warlock_graph.results import Question, Result, TurnResult
 
 QUIT, ABANDON = "/quit", "/abandon"
+_RECAP = 10
 _YES_OR_NO = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False}
 
 
@@ -61,6 +62,7 @@ class Conversation:
         results: list[Result | None] = []
         try:
             if self._continues:
+                self._recap()
                 results.append(self._settle(self._resume()))
             while True:
                 results.append(self._turn(self._read("> ")))
@@ -72,6 +74,10 @@ class Conversation:
             return "The turn is paused in memory, and ends with this process. Answer in `chat`, or add a checkpointer."
         command = shlex.join(["warlock-graph", "chat", self.target_name, "--session", str(self.session_id)])
         return f"The turn is paused. To answer: {command}"
+
+    def _recap(self) -> None:
+        if keeps_transcript(self.target) and not self.out.as_json:
+            show_messages(self.out, with_sessions(self.target).messages(str(self.session_id), limit=_RECAP))
 
     def _turn(self, message: str) -> Result | None:
         result = self.send(message)
@@ -114,9 +120,8 @@ class Conversation:
             self.out.note(f"{result.compaction.replaces_to_index + 1} earlier messages became one memo.")
         if isinstance(self.target, Orchestrator):
             self.state = None  # The session holds it now.
-        self.history.append(("user", as_text(result.input)))
-        if result.reply:
-            self.history.append(("assistant", result.reply))
+        if not keeps_transcript(self.target) and result.report.status != "blocked":
+            self.history += [("user", as_text(result.input)), *([("assistant", result.reply)] if result.reply else [])]
 
     def _read(self, prompt: str) -> str:
         while not (typed := self.out.ask(prompt).strip()):

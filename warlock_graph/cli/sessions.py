@@ -1,25 +1,41 @@
 """The `sessions` commands."""
 
+import re
+from datetime import timedelta
 from typing import Annotated, Any
 
 import typer
+from langchain_core.messages import message_to_dict
 
 from warlock_graph._models.prompts import show_path
 from warlock_graph._runtime.drivers import drive
-from warlock_graph._sessions.latest_checkpoint import PAUSED, STATUSES
+from warlock_graph._sessions.latest_checkpoint import IDLE, STATUSES
 from warlock_graph._sessions.local_stores import MemoryStore
+from warlock_graph._state.messages import attachments_of, text_of
 from warlock_graph.cli.parameters import FAILED, AsJson, ContextJson, SessionId, TargetName, Timeout, from_json
-from warlock_graph.cli.results import error_json, result_json, show_result, state_json
+from warlock_graph.cli.results import error_json, result_json, show_result, spending, state_json
 from warlock_graph.cli.target import load, with_sessions
 from warlock_graph.cli.terminal import Mistake, Terminal, counted, one_line, terminal
 from warlock_graph.errors import DRIFT, WarlockError
 from warlock_graph.orchestrator import Orchestrator
+from warlock_graph.results import TranscriptEntry
 
 app = typer.Typer(help="Look after an orchestrator's sessions.")
+
+_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
 def is_in_memory(bot: Orchestrator) -> bool:
     return isinstance(bot._settings.store, MemoryStore)
+
+
+def keeps_transcript(target: object) -> bool:
+    return isinstance(target, Orchestrator) and target._settings.config.transcript is not None
+
+
+def show_messages(out: Terminal, entries: list[TranscriptEntry]) -> None:
+    if entries:
+        out.fields([(_speaker(each), _said(each)) for each in entries])
 
 
 @app.command("list")
@@ -42,25 +58,36 @@ def list_(
 
 
 @app.command()
-def show(target: TargetName, session_id: SessionId, as_json: AsJson = False) -> None:
-    """Show a session's state, turns and open questions. It runs nothing."""
+def show(
+    target: TargetName,
+    session_id: SessionId,
+    limit: Annotated[int, typer.Option(help="How many of the transcript's latest messages.")] = 100,
+    as_json: AsJson = False,
+) -> None:
+    """Show a session's state, open questions, and its transcript or its turns. It runs nothing."""
     with terminal(as_json=as_json) as out:
         bot = _open(out, target)
-        status, turns = _status(bot, session_id), bot.turns(session_id)
-        # Not `resume`, which would run the turn if it had crashed since its status was read.
-        questions = drive(bot._session(session_id).latest()).questions if status == PAUSED else []
-        state, drift = _state(bot, session_id)
+        status, turns, questions = _status(bot, session_id), bot.turns(session_id), bot.questions(session_id)
+        messages = bot.messages(session_id, limit=limit) if keeps_transcript(bot) else None
+        (state, drift), usage = _state(bot, session_id), bot.usage(session_id)
         if as_json:
             head = {"session_id": session_id, "status": status, "state": state, "error": error_json(drift)}
-            out.json({**head, "interrupts": questions, "turns": [*map(result_json, turns)]})
+            listed = messages and [{**vars(each), "message": message_to_dict(each.message)} for each in messages]
+            past = {"turns": [*map(result_json, turns)], "messages": listed, "usage": usage}
+            out.json({**head, "interrupts": questions, **past})
             return
         out.line((session_id, "bold"), f" is {status}")
         asked = [("question", f"{each.intent}: {one_line(each.value)}") for each in questions]
-        out.fields([("drift", str(drift)) if drift else ("state", one_line(state)), *asked])
-        for turn in turns:
+        out.fields(
+            [("drift", str(drift)) if drift else ("state", one_line(state)), ("tokens", spending(usage)), *asked]
+        )
+        if messages:
+            out.line()
+            show_messages(out, messages)
+        for turn in [] if messages else turns:
             out.line((f"\nTurn {turn.turn_index}", "bold"))
             said = [("input", one_line(turn.input, 400)), ("reply", one_line(turn.reply or "-", 400))]
-            out.fields([*said, ("path", show_path(turn.report.path)), ("tokens", f"{turn.usage.total_tokens:,}")])
+            out.fields([*said, ("path", show_path(turn.report.path)), ("tokens", spending(turn.usage))])
 
 
 @app.command()
@@ -105,6 +132,34 @@ def delete(target: TargetName, session_id: SessionId, as_json: AsJson = False) -
             out.line(f"Deleted {session_id}.")
 
 
+@app.command()
+def expire(
+    target: TargetName,
+    idle_for: Annotated[str, typer.Option(metavar="TIME", help="How long unchanged, such as 30d, 12h, 15m or 90s.")],
+    as_json: AsJson = False,
+) -> None:
+    """Remove for good the idle and paused sessions that nothing has changed for a while."""
+    with terminal(as_json=as_json) as out:
+        if not (length := re.fullmatch(r"([0-9]{1,8})([dhms])", idle_for)):
+            raise Mistake("--idle-for must be a whole number and a unit, such as 30d, 12h, 15m or 90s.")
+        count = _open(out, target).expire(timedelta(seconds=int(length[1]) * _SECONDS[length[2]]))
+        if as_json:
+            out.json({"expired": count})
+        else:
+            out.line(f"Deleted {counted(count, 'session')}.")
+
+
+def _speaker(entry: TranscriptEntry) -> str:
+    role = {"human": "user", "ai": entry.author or "assistant"}.get(entry.message.type, entry.message.type)
+    return role if entry.status == "clean" else f"{role} ({entry.status})"
+
+
+def _said(entry: TranscriptEntry) -> str:
+    calls = [f"[calls {each['name']} {one_line(each['args'])}]" for each in getattr(entry.message, "tool_calls", ())]
+    attached = [f"[{each.get('type')}]" for each in attachments_of(entry.message) if entry.message.type == "human"]
+    return one_line(" ".join(filter(None, [text_of(entry.message), *calls, *attached])), 400)
+
+
 def _open(out: Terminal, target: str) -> Orchestrator:
     bot = with_sessions(load(target))
     if is_in_memory(bot):
@@ -114,9 +169,8 @@ def _open(out: Terminal, target: str) -> Orchestrator:
 
 def _status(bot: Orchestrator, session_id: str) -> str:
     """Refuses an unknown id, which the library would treat as a new session."""
-    for status in STATUSES:
-        if session_id in bot.sessions(status):
-            return status
+    if (status := bot.status(session_id)) != IDLE or drive(bot._session(session_id).latest()).saved:
+        return status
     raise Mistake(f"{bot.name} has no session {session_id!r}. `warlock-graph sessions list` shows those it has.")
 
 
