@@ -14,8 +14,9 @@ from warlock_graph._graph.slices import set_keys
 from warlock_graph._models.streaming import TokenForwarder
 from warlock_graph._runtime.drivers import Steps
 from warlock_graph._runtime.node_context import NodeContext
+from warlock_graph._runtime.run_state import reply_text
 from warlock_graph._state.encoding import encode
-from warlock_graph._state.records import dispatched
+from warlock_graph._state.records import OutcomeRecord, Values, dispatched
 from warlock_graph.declarations import Block, Middleware, Rewrite, StreamFilter
 from warlock_graph.errors import WarlockError
 from warlock_graph.events import STREAMING
@@ -44,15 +45,50 @@ def verdict_of(middleware: Middleware, hook: str, given: Any) -> Rewrite | Block
     raise WarlockError(f"{what} must return None, Rewrite(...) or Block('a reply'), not this {type(given).__name__}.")
 
 
+def screen_all(node: NodeContext, text: str) -> Steps[str | Block]:
+    for middleware in node.supervisor.after_nodes.values():
+        if isinstance(verdict := (yield from screen(node, middleware, text)), Block):
+            return verdict
+        text = verdict
+    return text
+
+
+def screen_draft(node: NodeContext, intent: IntentConfig, outcome: OutcomeRecord, writes: Values) -> Steps[None]:
+    """A session saves a reply as soon as other work follows it, so that one cannot wait for the `after` nodes."""
+    supervisor, key = node.supervisor, node.supervisor.reply_key
+    if not (supervisor.screens_replies and supervisor.session and key in (outcome["merged"] or ())):
+        return
+    is_last = _is_last(node, intent) and "handoffs" not in outcome
+    if is_last or not (text := reply_text(supervisor, intent.name, outcome)):
+        return
+    verdict = yield from screen_all(node, text)
+    outcome["screened"] = "blocked" if isinstance(verdict, Block) else "passed"
+    kept = encode(verdict.reply if isinstance(verdict, Block) else verdict)
+    outcome["output"] = kept if intent.declared.stream_to else {**outcome["output"], key: kept}
+    for written in (writes, outcome["shared"]):
+        written |= dict.fromkeys({key, supervisor.state_schema.keys[key].channel} & written.keys(), kept)
+
+
+def earlier_verdict(node: NodeContext, reply: str) -> str | Block | None:
+    """What the hooks made of this very reply while it was a draft, if they saw it."""
+    for key, outcome in (each for done in node.record["iterations"] for each in done["outcomes"].items()):
+        if "screened" in outcome and reply_text(node.supervisor, key, outcome) == reply:
+            return Block(reply) if outcome["screened"] == "blocked" else reply
+    return None
+
+
 def may_be_merged(node: NodeContext, intent: IntentConfig) -> bool:
     """Whether another answer may join this intent's, so that `merge` would write the reply."""
+    return node.supervisor.merge is not None and (not _is_last(node, intent) or bool(node.run_state.answers()))
+
+
+def _is_last(node: NodeContext, intent: IntentConfig) -> bool:
+    """Whether the run is sure to end with this intent alone, unless it hands off."""
     supervisor, declared, decision = node.supervisor, intent.declared, node.record["decision"]
-    if supervisor.merge is None or decision is None:
-        return False
     goes_on = supervisor.route or supervisor.router
     ends_run = declared.next == END or (declared.next is None and (declared.sticky or not goes_on))
-    is_last = not supervisor.iterates or (ends_run and supervisor.evaluate is None)
-    return not is_last or len(dispatched(decision)) > 1 or bool(node.run_state.answers())
+    is_alone = decision is not None and len(dispatched(decision)) == 1
+    return is_alone and (not supervisor.iterates or (ends_run and supervisor.evaluate is None))
 
 
 class ReplyStream:

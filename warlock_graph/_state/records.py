@@ -103,6 +103,7 @@ class OutcomeRecord(TypedDict):
     messages: NotRequired[Any]  # With a transcript: its agent's tool calls and their results.
     updates: NotRequired[Any]  # What its agent's tools and nodes wrote to the state, which `evaluate` folds in.
     handoffs: NotRequired[Any]  # Each an intent, or None to give the work back, and a note.
+    screened: NotRequired[str]  # "passed" or "blocked", if the `after` hooks saw its reply before it was saved.
     held: NotRequired[bool]  # Whether its text was kept out of the stream, for `merge` or an `after` hook.
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from warlock_graph._config.config import FINISH
 from warlock_graph._graph.host import Host
 from warlock_graph._graph.nodes.decide import Decider
-from warlock_graph._graph.replies import screen, set_reply, verdict_of
+from warlock_graph._graph.replies import earlier_verdict, screen, set_reply, verdict_of
 from warlock_graph._runtime.drivers import Steps, together
 from warlock_graph._runtime.limits import checked_input
 from warlock_graph._runtime.node_context import NodeContext
@@ -41,7 +41,9 @@ def before(host: Host, decider: Decider, name: str, following: str | None, node:
 def after(name: str, following: str, node: NodeContext) -> Steps[Values]:
     state = node.run_state.state
     if not node.record.get("blocked") and (reply := node.run_state.reply()):
-        verdict = yield from screen(node, node.supervisor.after_nodes[name], reply)
+        verdict = None if "reply" in node.record else earlier_verdict(node, reply)
+        if verdict is None:
+            verdict = yield from screen(node, node.supervisor.after_nodes[name], reply)
         if isinstance(verdict, Block):
             _block(node, verdict)
         elif verdict != reply:

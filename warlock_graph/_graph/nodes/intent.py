@@ -13,7 +13,7 @@ from langgraph.runtime import get_runtime
 from langgraph.types import RetryPolicy
 
 from warlock_graph._config.config import IntentConfig, SupervisorConfig
-from warlock_graph._graph.replies import ReplyStream, may_be_merged
+from warlock_graph._graph.replies import ReplyStream, may_be_merged, screen_draft
 from warlock_graph._graph.slices import merge_answer
 from warlock_graph._models.agents import Answer
 from warlock_graph._models.chat_model import Unusable
@@ -80,6 +80,7 @@ class IntentNode:
         node.emit("supervisor.intent.starting", **where)
         try:
             writes = yield from self._attempt(node, ctx, outcome)
+            yield from screen_draft(node, self.intent, outcome, writes)
             shown = withheld(node.supervisor, key, outcome) if node.supervisor.screens_replies else outcome
             node.emit("supervisor.intent.completed", **where, output=decode(shown["output"]))
         except GraphBubbleUp:  # An answer that does not fit is one too, and leaves its question open.
@@ -88,6 +89,8 @@ class IntentNode:
             cause = error.__cause__ or error
             if error.code != BUDGET_EXCEEDED and self._is_retried(cause):
                 raise TryAgain from None
+            if node.supervisor.screens_replies:  # No hook has passed what it gave.
+                outcome = _blank_outcome(node)
             outcome["error"] = failure_of(error)
             writes = {CAUSES: {(node.iterations, key): cause}}
             node.emit("supervisor.intent.failed", **where, code=error.code, message=str(error))

@@ -8,7 +8,7 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 
 from warlock_graph._config.config import MERGE, SupervisorConfig
-from warlock_graph._graph.replies import ReplyStream, screen, set_reply
+from warlock_graph._graph.replies import ReplyStream, screen_all, set_reply
 from warlock_graph._models.agents import AgentCaller
 from warlock_graph._models.chat_model import answer_text
 from warlock_graph._models.history import conversation
@@ -17,7 +17,7 @@ from warlock_graph._runtime.drivers import Steps, call, in_background
 from warlock_graph._runtime.node_context import NodeContext, blame
 from warlock_graph._state.encoding import as_text
 from warlock_graph.context import Context
-from warlock_graph.declarations import Agent, Block
+from warlock_graph.declarations import Agent
 from warlock_graph.errors import WarlockError
 from warlock_graph.events import logger
 
@@ -65,10 +65,8 @@ class Ack(_Speaker):
 
     def _send(self, node: NodeContext) -> Steps[None]:
         try:
-            text: str | Block | None = yield from self._say(node, node.config)
-            for middleware in node.supervisor.after_nodes.values():
-                text = (yield from screen(node, middleware, text)) if text and isinstance(text, str) else None
-            if text and isinstance(text, str):
+            said = yield from self._say(node, node.config)
+            if said and isinstance(text := (yield from screen_all(node, said)), str):
                 node.emit("supervisor.ack", text=text)
         except Exception as error:
             logger.warning("No ack was sent: it raised %s.", type(error.__cause__ or error).__name__)
