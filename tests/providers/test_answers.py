@@ -57,6 +57,7 @@ def test_an_unfinished_answer_is_a_failure_that_names_the_cause(server, case, un
     ("server", "reason", "cause"),
     [
         ("anthropic", "model_context_window_exceeded", "cut off"),
+        ("anthropic", "pause_turn", "paused"),
         ("bedrock", "model_context_window_exceeded", "cut off"),
         ("bedrock", "guardrail_intervened", "filter"),
         ("bedrock", "malformed_tool_use", "malformed"),

@@ -116,6 +116,8 @@ def answer_text(message: BaseMessage) -> str:
     if not isinstance(message, AIMessage):
         return text_of(message)
     raise_if_unfinished(message)
+    if message.response_metadata.get("stop_reason") == "pause_turn":  # Inside an agent, middleware may still go on.
+        raise Unusable("was cut off, as the provider paused a long turn.")
     if message.invalid_tool_calls and not message.tool_calls:
         raise Unusable("was a tool call whose arguments were not valid JSON.")
     return _after_reasoning(text_of(message)) or refusal_of(message)
