@@ -19,11 +19,13 @@ from benchmarks.measuring import at_most, figure, interleaved, turn
 from benchmarks.throwaway_postgres import ThrowawayPostgres, new_database
 from warlock_adapters.postgres import PostgresCheckpointer
 from warlock_graph import END, Agent, Intent, Orchestrator
+from warlock_graph._sessions.store import thread_of
 from warlock_graph.testing import ScriptedModel
 
 _COPIED_COLUMNS = {
     "checkpoints": "checkpoint_ns, checkpoint_id, parent_checkpoint_id, type, checkpoint, metadata",
     "checkpoint_blobs": "checkpoint_ns, channel, version, type, blob",
+    "warlock_transcript": "key, type, value",
     "warlock_sessions": "name, 'copy ' || n, status, holder, expires",
 }
 
@@ -52,7 +54,7 @@ def many_sessions(postgres: ThrowawayPostgres, scale: float) -> bool:
         bots = {max(dsns): orchestrator(large), min(dsns): orchestrator(small)}
         for size, bot in bots.items():
             turn(bot, "one")
-            _copy_the_session(dsns[size], size - 1)
+            copy_the_session(dsns[size], size - 1, bot.name)
         turns = {f"a turn among {size:,}": partial(turn, bot, "one") for size, bot in bots.items()}
         drains = {f"drain among {size:,}": bot.drain for size, bot in bots.items()}
         ratios = [list(interleaved(each, int(200 * scale)).values()) for each in (turns, drains)]
@@ -80,11 +82,13 @@ def memory(postgres: ThrowawayPostgres, scale: float) -> bool:
     return at_most("late against early", late / early, 1.1)
 
 
-def _copy_the_session(dsn: str, copies: int) -> None:
+def copy_the_session(dsn: str, copies: int, name: str) -> None:
+    """The database's only session, as "copy 1" and so on."""
+    threads = [thread_of(name, f"copy {number + 1}") for number in range(copies)]
+    copy = sql.SQL("INSERT INTO {0} SELECT thread, {1} FROM {0}, unnest(%s::text[]) WITH ORDINALITY AS t(thread, n)")
     with psycopg.connect(dsn, autocommit=True) as connection:
         for table, columns in _COPIED_COLUMNS.items():
-            copy = sql.SQL("INSERT INTO {0} SELECT md5(n::text)::uuid, {1} FROM {0}, generate_series(1, %s::int) AS n")
-            connection.execute(copy.format(sql.Identifier(table), sql.SQL(columns)), [copies])
+            connection.execute(copy.format(sql.Identifier(table), sql.SQL(columns)), [threads])
         connection.execute("VACUUM ANALYZE")
         connection.execute("CHECKPOINT")
 

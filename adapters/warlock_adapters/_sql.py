@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import builtins
+import math
+import time
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from typing import Annotated, Any, NamedTuple, Protocol, Self, TypeVar
@@ -71,7 +73,7 @@ class SqlCheckpointer(StepSaver, SessionStore):
 
     def __init__(self, lease_seconds: float, serde: SerializerProtocol | None) -> None:
         super().__init__(serde=serde)
-        self._waiting: set[Lease] = set()
+        self._waiting: dict[Lease, float] = {}  # With when each last renewed its place in line.
         self.lease_seconds = float(lease_seconds)
         self._heartbeat = Heartbeat(lambda leases: drive(self._renew([*map(self._claim, leases)])), lease_seconds / 4)
 
@@ -126,11 +128,12 @@ class SqlCheckpointer(StepSaver, SessionStore):
             if (yield from self._take(database, claim)):
                 if lease in self._waiting:
                     yield from database.send(sql.LEAVE_LINE, **claim)
-                    self._waiting.discard(lease)
+                    self._waiting.pop(lease, None)
                 return 0
-            if lease.queues:
-                self._waiting.add(lease)
+            now = time.monotonic()
+            if lease.queues and now - self._waiting.setdefault(lease, -math.inf) > self.lease_seconds / 4:
                 yield from database.send(sql.JOIN_LINE, **claim)
+                self._waiting[lease] = now
             return 1 + int((yield from select(database, sql.COUNT_AHEAD, **claim))[0][0])
 
         if not (ahead := (yield from self._run(take_or_wait))):
@@ -163,13 +166,14 @@ class SqlCheckpointer(StepSaver, SessionStore):
         if self._heartbeat.discard(lease):
             yield from self._run(give_back)
         elif lease in self._waiting:
-            self._waiting.discard(lease)
+            self._waiting.pop(lease, None)
             yield from self._run(lambda database: database.send(sql.LEAVE_LINE, **self._claim(lease)))
 
     def erase(self, lease: Lease) -> Steps[None]:
         def delete(database: Database) -> Steps[None]:
             yield from self._fence(database, f"{sql.FORGET} RETURNING 1", **self._claim(lease))
             yield from self._delete(database, [lease.thread_id])
+            yield from database.send(sql.LEAVE_LINE, **self._claim(lease))
 
         yield from self._run(delete, transaction=True)
         self._heartbeat.discard(lease)

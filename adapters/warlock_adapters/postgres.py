@@ -143,7 +143,7 @@ class PostgresCheckpointer(SqlCheckpointer):
         self._is_set_up.set()
 
     def _stored(self, put: Put) -> Put:
-        return put if isinstance(self.serde, JsonPlusSerializer) else boxed(put)
+        return put if type(self.serde) is JsonPlusSerializer else boxed(put)
 
     def _run(self, operation: Operation[T], *, transaction: bool = False) -> Steps[T]:
         if not self._is_set_up.is_set():

@@ -87,3 +87,11 @@ def test_a_sessions_budget_holds_across_turns(clerk, model):
     codes = [(result := bot.execute("hi", session_id=each)).error and result.error.code for each in "sssb"]
     assert codes == [None, "SUPERVISOR_BUDGET_EXCEEDED", "SUPERVISOR_BUDGET_EXCEEDED", None]
     assert (bot.usage("s").usd, len(model.requests)) == (30, 5)
+
+
+@in_memory
+def test_a_summary_is_held_to_the_turns_budget(clerk):
+    summarizer = ScriptedModel([])
+    summarize = Summarize(after_turns=0, keep=0, summarizer=summarizer)
+    bot = clerk(transcript=Transcript(), summarize=summarize, budget=Budget(calls=2))
+    assert (bot.execute("hi", session_id="s").error, summarizer.requests, bot.usage("s").calls) == (None, [], 2)

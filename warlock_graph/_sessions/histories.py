@@ -9,8 +9,7 @@ from langchain_core.runnables import Runnable
 from warlock_graph._config.config import SupervisorConfig, config_of
 from warlock_graph._runtime.drivers import Steps
 from warlock_graph._runtime.run_context import RunContext
-from warlock_graph._sessions.transcript import MEMO, Place, Said, StoredTranscript, said_in
-from warlock_graph._state.encoding import decode
+from warlock_graph._sessions.transcript import Place, Said, StoredTranscript, said_in
 from warlock_graph._state.messages import MAX_HISTORY, attachments_of, text_of
 from warlock_graph.declarations import Agent
 
@@ -42,8 +41,8 @@ def exchanges_for(messages: int) -> int:
 
 def recent(transcript: StoredTranscript, messages: int) -> Steps[Recent]:
     """At least that many, apart from tool use, unless the memo or the start comes first."""
-    (memo,) = (yield from transcript.rows.read([MEMO])) if transcript.length else [None]
-    through: Place = (memo["through"][0], memo["through"][1]) if memo else (0, -1)
+    memo = yield from transcript.memo()
+    through = memo.through if memo else (0, -1)
     said: dict[Place, Said] = {}
     end, step = transcript.length, exchanges_for(messages)
     while end > through[0] and sum(not each.is_tool_use for each in said.values()) < messages:
@@ -53,7 +52,7 @@ def recent(transcript: StoredTranscript, messages: int) -> Steps[Recent]:
         placed = {(at, index): each for at, exchange in shown for index, each in enumerate(said_in(exchange))}
         said = {place: each for place, each in placed.items() if place > through} | said
         end, step = end - step, 2 * step
-    return Recent([SystemMessage(decode(memo["summary"]))] if memo else [], said)
+    return Recent([SystemMessage(memo.summary)] if memo else [], said)
 
 
 def give_histories(

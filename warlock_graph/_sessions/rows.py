@@ -1,6 +1,6 @@
 """A session's rows beside its checkpoints, as one call reads and changes them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from warlock_graph._runtime.drivers import Steps
@@ -13,7 +13,7 @@ class Rows:
     def __init__(self, store: SessionStore, thread_id: str) -> None:
         self._store, self._thread_id = store, thread_id
         self._known: dict[str, Any] = {}
-        self._changes: dict[str, Any] = {}
+        self.changes: dict[str, Any] = {}
 
     def read(self, keys: Iterable[str]) -> Steps[list[Any]]:
         """In one round trip. None stands for a row that does not exist."""
@@ -23,11 +23,13 @@ class Rows:
         return [self._known[key] for key in keys]
 
     def put(self, key: str, value: Any) -> None:
-        self._known[key] = self._changes[key] = value
+        self._known[key] = self.changes[key] = value
 
     def delete(self, key: str) -> None:
         self.put(key, None)
 
-    def take_changes(self) -> dict[str, Any]:
-        changes, self._changes = self._changes, {}
-        return changes
+    def written(self, changes: Mapping[str, Any]) -> None:
+        """Until this is said they stay among the changes, so that the write after a cancelled one has them too."""
+        for key, value in changes.items():
+            if self.changes.get(key, value) is value:
+                self.changes.pop(key, None)

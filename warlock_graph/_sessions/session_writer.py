@@ -6,6 +6,7 @@ from typing import Any, cast
 from langgraph.checkpoint.base import Checkpoint, CheckpointMetadata, empty_checkpoint
 
 from warlock_graph._runtime.drivers import Steps
+from warlock_graph._runtime.meter import Meter
 from warlock_graph._sessions import latest_checkpoint as labels
 from warlock_graph._sessions.latest_checkpoint import CRASHED, IDLE, LatestCheckpoint
 from warlock_graph._sessions.store import Batch, Lease, Pruning, Put, PutWrites, SessionStore, address, guarded, read
@@ -43,8 +44,8 @@ class SessionWriter:
         """The last clean turn's checkpoint, or ""."""
         return str(self.latest.labels.get(labels.FOLLOWS, self.latest.base))
 
-    def spend(self, counts: Counts) -> None:
-        self.labels[labels.SPENT] = added(self.spent, counts)
+    def count(self, meter: Meter) -> None:
+        self.labels[labels.SPENT] = added(meter.earlier, meter.counts)
 
     def roll_back(self, turn_id: str | None, input_key: str) -> Steps[None]:
         """Make a copy of the checkpoint that the turn started from the latest again."""
@@ -99,8 +100,9 @@ class SessionWriter:
             raise self.failure
         try:
             if saves:
-                rows = self.transcript.rows.take_changes()
+                rows = dict(self.transcript.rows.changes)
                 yield from guarded(self.store.commit(self.lease, Batch(saves=saves, rows=rows, **batch)))
+                self.transcript.rows.written(rows)
         except WarlockError as error:
             self.failure = error
             raise

@@ -1,6 +1,7 @@
 """Compacts a session. The memo is made under the lease, so that no two workers pay for the same one."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.messages import BaseMessage
@@ -14,14 +15,12 @@ from warlock_graph._sessions import latest_checkpoint as labels
 from warlock_graph._sessions.histories import recent
 from warlock_graph._sessions.session import Session, SessionSettings
 from warlock_graph._sessions.session_writer import SessionWriter
-from warlock_graph._sessions.transcript import MEMO, Place, StoredTranscript
+from warlock_graph._sessions.transcript import Memo, Place
 from warlock_graph._sessions.updates import require_idle
-from warlock_graph._state.encoding import encode
 from warlock_graph._state.messages import MAX_HISTORY, to_messages
 from warlock_graph.errors import ORCHESTRATOR_CONFIG, WarlockError, invalid
 from warlock_graph.events import logger
 from warlock_graph.results import Compaction
-from warlock_graph.usage import added
 
 OWN_HISTORY = "This orchestrator keeps a transcript, so it takes no `history`. Import one with update(messages=...)."
 
@@ -36,82 +35,79 @@ def is_summary_due(settings: SessionSettings, writer: SessionWriter, run: RunCon
 
 
 def summarize(session: Session, run: RunContext) -> Steps[Compaction | None]:
-    """After a clean turn, which nothing here can fail. The turn's usage gains the summarizer's."""
-    compactor, turn_meter, compaction = _compactor(session), run.meter, None
+    """After a clean turn, which nothing here can fail."""
+    compactor, compaction = _compactor(session), None
     try:
-        summary = yield from _Summary.of(session, run)
-        compaction = yield from compactor.attempt(run, summary.history, run.config or {})
-        yield from summary.store(compaction)
+        attempt = yield from _Attempt.on(session, run)
+        compaction = yield from compactor.attempt(run, attempt.history, run.config or {})
+        yield from attempt.record(compaction)
     except WarlockError as error:
         logger.warning("A summary was not stored: %s.", error.code)
         run.emit("orchestrator.compaction.failed", stage="store", error=error.code)
-        compaction = None if session.settings.config.transcript else compaction
-    finally:
-        if run.meter is not turn_meter:
-            run.meter = Meter(added(turn_meter.counts, run.meter.counts))
+        return None if session.settings.config.transcript else compaction
     return compaction
 
 
 def compact(session: Session, history: Sequence[Any] | None) -> Steps[Compaction | None]:
     """On demand. Raises if the summarizer fails."""
-    compactor, config = _compactor(session), {"metadata": {"session_id": session.lease.session_id}}
-    run = RunContext(session.supervisor, history=to_messages(history), session_id=session.lease.session_id)
+    compactor, session_id = _compactor(session), session.lease.session_id
+    run = RunContext(session.supervisor, history=to_messages(history), session_id=session_id)
 
-    def make(messages: Sequence[BaseMessage]) -> Steps[Compaction | None]:
+    def make(messages: Sequence[BaseMessage]) -> Steps[Any]:
         with run.charging("summarizer"):
-            made: Compaction | None = yield from blame("The summarizer", compactor.compact(messages, config))  # type: ignore[arg-type]
-        return made
+            return (
+                yield from blame(
+                    "The summarizer", compactor.compact(messages, {"metadata": {"session_id": session_id}})
+                )
+            )
 
-    def make_and_store() -> Steps[Compaction | None]:
-        summary, compaction = (yield from _Summary.of(session, run)), None
+    def make_and_record() -> Steps[Any]:
+        attempt, compaction = (yield from _Attempt.on(session, run)), None
+        run.meter.earlier = attempt.writer.spent
         try:
-            compaction = yield from make(summary.history)
+            compaction = yield from make(attempt.history)
         finally:
-            yield from summary.store(compaction)
+            yield from attempt.record(compaction)
         return compaction
 
     if session.settings.config.transcript is None:  # It only reads the caller's history, and touches no session.
-        return (yield from make(run.history))
+        return make(run.history)
     if run.history:
         raise invalid(OWN_HISTORY)
-    return (yield from session.holding(make_and_store))
+    return session.holding(make_and_record)
 
 
-class _Summary:
-    """One attempt at a memo: the messages to make it from, and the write that records it."""
+@dataclass
+class _Attempt:
+    """At a memo: the messages to make it from, and the write that records it and its cost."""
 
-    def __init__(self, writer: SessionWriter, run: RunContext) -> None:
-        self._writer, self._run = writer, run
-        self.history: Sequence[BaseMessage] = run.history
-        self._places: list[Place] = []
+    writer: SessionWriter
+    meter: Meter
+    history: Sequence[BaseMessage]
+    places: list[Place]
+    """Of the history's messages in the transcript, but for an earlier memo at its start."""
 
     @classmethod
-    def of(cls, session: Session, run: RunContext) -> "Steps[_Summary]":
+    def on(cls, session: Session, run: RunContext) -> "Steps[_Attempt]":
         latest = yield from session.latest()
         require_idle(latest)
-        summary = cls((yield from session.writer(latest, session.transcript(latest))), run)
-        if kept := session.settings.config.transcript:
-            yield from summary._read(summary._writer.transcript, kept.share_tool_calls)
-        run.meter = Meter()
-        run.meter.earlier = summary._writer.spent
-        return summary
+        writer = yield from session.writer(latest, session.transcript(latest))
+        if (kept := session.settings.config.transcript) is None:
+            return cls(writer, run.meter, run.history, [])
+        found = yield from recent(writer.transcript, MAX_HISTORY)
+        messages = found.as_text(tool_use=kept.share_tool_calls)  # Every agent reads the memo.
+        return cls(writer, run.meter, [*found.memo, *messages.values()], list(messages))
 
-    def store(self, compaction: Compaction | None) -> Steps[None]:
-        writer, counts = self._writer, self._run.meter.counts
+    def record(self, compaction: Compaction | None) -> Steps[None]:
+        writer, spent = self.writer, self.writer.spent
+        writer.count(self.meter)
         if compaction is not None:
             writer.labels[labels.MEMO_TURN] = max(0, writer.latest.next_index - 1)
-            if self._places:
-                through = self._places[compaction.replaces_to_index - len(self.history)]
-                writer.transcript.rows.put(MEMO, {"summary": encode(compaction.summary), "through": list(through)})
-                writer.transcript.tokens = 0
-        if compaction is not None or counts:
-            writer.spend(counts)
+            if self.places:
+                through = self.places[compaction.replaces_to_index - len(self.history)]
+                writer.transcript.keep_memo(Memo(compaction.summary, through))
+        if compaction is not None or writer.spent != spent:
             yield from writer.update({})
-
-    def _read(self, transcript: StoredTranscript, share_tool_calls: bool) -> Steps[None]:
-        found = yield from recent(transcript, MAX_HISTORY)
-        messages = found.as_text(tool_use=share_tool_calls)  # Every agent reads the memo.
-        self.history, self._places = [*found.memo, *messages.values()], list(messages)
 
 
 def _compactor(session: Session) -> Compactor:

@@ -22,7 +22,7 @@ from warlock_graph.results import TranscriptEntry
 
 CLEAN, ABANDONED, FAILED, BLOCKED = "clean", "abandoned", "failed", "blocked"
 
-MEMO = "memo"
+_MEMO = "memo"
 _ENTRY_ID = re.compile(r"([0-9]{1,18})\.([0-9]{1,18})")
 
 Place = tuple[int, int]
@@ -33,6 +33,12 @@ class Said(NamedTuple):
     message: BaseMessage
     author: str | None = None
     is_tool_use: bool = False
+
+
+class Memo(NamedTuple):
+    summary: str
+    through: Place
+    """The last message that it stands for."""
 
 
 class Exchange(TypedDict):
@@ -52,6 +58,7 @@ class StoredTranscript:
         self.rows, self.attachments = rows, Attachments(rows)
         self.length: int = latest.labels.get(labels.LENGTH, 0)
         self.tokens: int = latest.labels.get(labels.TOKENS, 0)
+        self._has_memo = labels.MEMO_TURN in latest.labels
 
     @property
     def labels(self) -> dict[str, int]:
@@ -62,8 +69,16 @@ class StoredTranscript:
         if self.length:
             positions = range(max(0, self.length - exchanges), self.length)
             yield from self.rows.read(
-                [MEMO, *map(_exchange_key, positions), *([_turn_key(turn_id)] if turn_id else [])]
+                [_MEMO, *map(_exchange_key, positions), *([_turn_key(turn_id)] if turn_id else [])]
             )
+
+    def memo(self) -> Steps[Memo | None]:
+        (row,) = (yield from self.rows.read([_MEMO])) if self._has_memo else [None]
+        return row and Memo(decode(row["summary"]), tuple(row["through"]))
+
+    def keep_memo(self, memo: Memo) -> None:
+        self.rows.put(_MEMO, {"summary": encode(memo.summary), "through": list(memo.through)})
+        self.tokens = 0
 
     def find(self, turn_id: str) -> Steps[Exchange | None]:
         position = yield from self._position_of(turn_id)

@@ -40,7 +40,7 @@ class TurnMessages:
 
     def end(self, status: str, input_key: str, index: int, *, shown: bool, listed: bool, prunes: bool) -> Steps[None]:
         if not self.run.screened:
-            self.transcript.rows.take_changes()  # Nothing has been written, and its attachments must not be.
+            self.transcript.rows.changes.clear()  # Nothing has been written, and its attachments must not be.
         elif self._is_kept_aside:
             self.transcript.rows.delete(_UNFINISHED)
             if prunes and not (listed or self.transcript.length):  # Nothing will refer to them.

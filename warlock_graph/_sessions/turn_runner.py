@@ -192,7 +192,7 @@ class TurnRunner:
 
     def _end(self, writer: CheckpointWriter, status: str, *, shown: bool) -> Steps[None]:
         """Add the turn's usage and messages to what its last write will hold."""
-        writer.session.spend(self.run.meter.counts)
+        writer.session.count(self.run.meter)
         listed, prunes = self._settings.config.transcript is not None, writer.session.prunes
         index = self.latest.next_index
         yield from self._messages.end(status, self._input_key, index, shown=shown, listed=listed, prunes=prunes)

@@ -3,7 +3,7 @@
 from types import EllipsisType
 from typing import Any
 
-from langchain_core.messages import BaseMessage, RemoveMessage
+from langchain_core.messages import BaseMessage
 
 from warlock_graph._runtime.drivers import Steps
 from warlock_graph._runtime.limits import checked_patch
@@ -16,6 +16,7 @@ from warlock_graph._state.records import FORMAT, RUN, SESSION, SessionRecord, Va
 from warlock_graph.errors import SESSION_BUSY, SESSION_PAUSED, WarlockError, explain, invalid
 
 _MAX_MESSAGE_BYTES = 20_000_000
+_KINDS = ("human", "ai", "system", "tool")
 
 
 def update(session: Session, state: Any, messages: Any, active: str | EllipsisType | None) -> Steps[None]:
@@ -54,8 +55,9 @@ def _checked_messages(session: Session, messages: Any) -> list[BaseMessage]:
     except WarlockError as error:
         raise invalid(str(error).replace("`history", "`messages")) from error
     for index, message in enumerate(checked):
-        if isinstance(message, RemoveMessage):
-            raise invalid(f"`messages[{index}]` is a RemoveMessage, and a transcript is only ever added to.")
+        if message.type not in _KINDS:
+            kind = type(message).__name__
+            raise invalid(f"`messages[{index}]` is a {kind}. A transcript takes {', '.join(_KINDS)} messages.")
         if len(as_text(message.content).encode()) > _MAX_MESSAGE_BYTES:
             raise invalid(f"`messages[{index}]` is over 20 MB. Send less, or pass a reference to it.")
     return [session.supervisor.redacted(message) for message in checked]
