@@ -34,7 +34,8 @@ def why_unfinished(message: BaseMessage) -> str | None:
         for problem, words in _PROBLEMS.items():
             if str(reason).lower().startswith(words):  # A reason that two chunks carried comes doubled.
                 return problem
-    if metadata.get("normalized_finish_reason") == "other" and not message.content and not call_ids(message):
+    is_unknown = metadata.get("normalized_finish_reason") == "other" and metadata.get("finish_state") != "suspended"
+    if is_unknown and not message.content and not call_ids(message):
         return f"was empty, and the provider's reason is {metadata.get('finish_reason')!r:.80}."
     return None
 
@@ -49,8 +50,14 @@ def refusal_of(message: BaseMessage) -> str:
 
 def lost_its_refusal(message: BaseMessage) -> bool:
     """ChatOpenAI notes that a streamed answer was a refusal, and drops its words. Only a call unstreamed has them."""
-    reasons = [message.response_metadata.get(key) for key in ("finish_reason", "normalized_finish_reason")]
-    return reasons == ["stop", "refusal"] and not refusal_of(message)
+    metadata = message.response_metadata
+    if metadata.get("finish_reason") != "stop" or refusal_of(message):
+        return False
+    if "normalized_finish_reason" in metadata:
+        return bool(metadata["normalized_finish_reason"] == "refusal")
+    # Older clients do not even note it, so any empty answer may be one. Only an unstreamed answer has `token_usage`.
+    is_streamed = metadata.get("model_provider") == "openai" and "token_usage" not in metadata
+    return is_streamed and not message.content and not call_ids(message)
 
 
 def _inside(metadata: Mapping[str, Any], key: str, field: str) -> Any:
