@@ -12,7 +12,7 @@ from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from psycopg import OperationalError
-from psycopg.errors import PipelineAborted
+from psycopg.errors import PipelineAborted, ReadOnlySqlTransaction
 from psycopg.rows import tuple_row
 from psycopg_pool import AsyncConnectionPool, ConnectionPool, PoolClosed, PoolTimeout
 
@@ -84,10 +84,13 @@ class Pool(ABC):
     def _perform(self, operation: Operation[T], serde: SerializerProtocol, transaction: bool) -> Steps[T]:
         try:
             return (yield from self._attempt(operation, serde, transaction))
+        except ReadOnlySqlTransaction:
+            # A connection to a standby, or one made while the database was read-only, stays so for good.
+            yield from native(self._pool.drain)
         except OperationalError as error:
             if not _lost_connection(error):
                 raise
-        yield from native(self._pool.check)
+            yield from native(self._pool.check)
         return (yield from self._attempt(operation, serde, transaction))
 
     def _borrow(self) -> Steps[Any]:

@@ -1,6 +1,9 @@
 """Sessions on Postgres, for any number of workers."""
 
+import builtins
+import math
 import threading
+import time
 import weakref
 from collections.abc import Sequence
 from functools import partial
@@ -21,7 +24,7 @@ from warlock_graph._arguments import checked, should_be
 from warlock_graph._langgraph import DELTAS
 from warlock_graph._runtime.drivers import Steps, adrive, drive
 from warlock_graph._sessions.latest_checkpoint import TURN_INDEX
-from warlock_graph._sessions.store import Put, lease_lost
+from warlock_graph._sessions.store import Lease, Listed, Put, lease_lost
 from warlock_graph.errors import ORCHESTRATOR_CONFIG, STORE_FAILED, WarlockError
 
 __all__ = ["PostgresCheckpointer"]
@@ -29,6 +32,7 @@ __all__ = ["PostgresCheckpointer"]
 T = TypeVar("T")
 _Connectable = Annotated[str | ConnectionPool[Any] | AsyncConnectionPool[Any], should_be("a DSN or a psycopg pool")]
 
+_MOST_SKEW_SECONDS = 60
 _NO_RIGHT_TO_SET_UP = (
     "This database needs tables that this role may not create. Run PostgresCheckpointer(dsn).setup() once, "
     "with the DSN of a role that may."
@@ -113,6 +117,7 @@ class PostgresCheckpointer(SqlCheckpointer):
         super().__init__(lease_seconds, serde)
         self._pool = _pool_for(dsn_or_pool)
         self._is_set_up = threading.Event()
+        self._good_clock = math.inf  # The clock less the monotonic one, when it last agreed with the database's.
         weakref.finalize(self, self._pool.close)
 
     def close(self) -> None:
@@ -133,6 +138,25 @@ class PostgresCheckpointer(SqlCheckpointer):
 
     async def asetup(self) -> None:
         await adrive(self._set_up())
+
+    def acquire(self, lease: Lease) -> Steps[int]:
+        yield from self._check_clock()
+        return (yield from super().acquire(lease))
+
+    def idle(self, name: str, since: str) -> Steps[builtins.list[Listed]]:
+        yield from self._check_clock()
+        return (yield from super().idle(name, since))
+
+    def _check_clock(self) -> Steps[None]:
+        """A fast clock would save sessions in the future, where no other worker could go on, and expire live ones."""
+        if abs((clock := time.time() - time.monotonic()) - self._good_clock) < 1:
+            return
+        before = time.time()
+        ((now,),) = yield from self._select("SELECT NOW")
+        if (skew := max(before - now, now - time.time())) > _MOST_SKEW_SECONDS:
+            message = f"This worker's clock is {skew:.0f} s from the database's, so nothing ran. Synchronise them."
+            raise WarlockError(message, STORE_FAILED)
+        self._good_clock = clock
 
     def _set_up(self) -> Steps[None]:
         if not (yield from self._pool.run(is_set_up, self.serde, transaction=False)):

@@ -150,6 +150,7 @@ class _File(ForkAware):
             self.path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False, factory=_Connection
         )
         try:
+            connection.execute("PRAGMA secure_delete = ON")  # What is deleted or pruned leaves the file too.
             saver = SqliteSaver(connection)
             saver.setup()
             for statement in chain(*TABLES.values()):

@@ -6,8 +6,9 @@ import pytest
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.tools import tool
 
-from tests.sessions.desk import CLEAN, INVALID, answers, fail, listed, outcome, said, texts
-from tests.sessions.stores import every_kind, in_memory
+from tests.sessions.desk import CLEAN, INVALID, Desk, answers, fail, listed, outcome, said, texts
+from tests.sessions.stores import Store, every_kind, in_memory
+from warlock_adapters.sqlite import SqliteCheckpointer
 from warlock_graph import END, Agent, HistoryWindow, Intent, Transcript, WarlockError
 from warlock_graph.testing import ScriptedModel, tool_call
 
@@ -174,3 +175,12 @@ def test_an_agent_sees_its_own_tool_calls_and_those_of_others_only_if_they_are_s
     assert ("order 7" in talker.requests[0].text) is share
     first_turn = [(type(each.message), each.author) for each in bot.messages("s")[:4]]
     assert first_turn == [(HumanMessage, None), (AIMessage, "find"), (ToolMessage, "find"), (AIMessage, "find")]
+
+
+def test_what_is_deleted_leaves_an_sqlite_file(tmp_path):
+    with SqliteCheckpointer(path := tmp_path / "sessions.db") as checkpointer:
+        bot = Desk(Store("sqlite", checkpointer)).chat()
+        for session_id in ("kept", "deleted"):
+            bot.execute(f"words of the {session_id} " * 500, session_id=session_id)
+        bot.delete("deleted")
+    assert [each in path.read_bytes() for each in (b"words of the kept", b"words of the deleted")] == [True, False]

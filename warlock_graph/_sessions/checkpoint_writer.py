@@ -85,7 +85,10 @@ class CheckpointWriter:
 
     def pause(self, questions: Any) -> Steps[None]:
         self.close()
-        saves = [*self._flush(), *self._unscreened, *self._questions]
+        # A branch that has finished needs only its result. Its nested graphs hold its answer as the model gave it.
+        asking = {put.task_id for put in self._questions}
+        needed = [put for put in self._unscreened if _branch_of(put) in asking or ":" not in namespace_of(put)]
+        saves = [*self._flush(), *needed, *self._questions]
         yield from self.session.end([*saves, self._note("paused", questions=questions)], PAUSED)
 
     def leave(self) -> Steps[None]:
@@ -187,6 +190,11 @@ class CheckpointWriter:
 
 def namespace_of(put: Put | PutWrites) -> str:
     return str(put.config["configurable"]["checkpoint_ns"])
+
+
+def _branch_of(put: Put | PutWrites) -> str:
+    """The id of the task that a nested graph runs in."""
+    return namespace_of(put).partition("|")[0].partition(":")[2]
 
 
 def _is_tool_step(put: Put | PutWrites) -> bool:

@@ -68,11 +68,11 @@ def show(
     with terminal(as_json=as_json) as out:
         bot = _open(out, target)
         status, turns, questions = _status(bot, session_id), bot.turns(session_id), bot.questions(session_id)
-        messages = bot.messages(session_id, limit=limit) if keeps_transcript(bot) else None
+        messages = bot.messages(session_id, limit=limit) if keeps_transcript(bot) else []
         (state, drift), usage = _state(bot, session_id), bot.usage(session_id)
         if as_json:
             head = {"session_id": session_id, "status": status, "state": state, "error": error_json(drift)}
-            listed = messages and [{**vars(each), "message": message_to_dict(each.message)} for each in messages]
+            listed = [{**vars(each), "message": message_to_dict(each.message)} for each in messages]
             past = {"turns": [*map(result_json, turns)], "messages": listed, "usage": usage}
             out.json({**head, "interrupts": questions, **past})
             return
