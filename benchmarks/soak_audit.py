@@ -1,50 +1,127 @@
 """Compares what callers were told and what the ledger saw with what the sessions hold."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import zip_longest
+from typing import NamedTuple
 
 from benchmarks.soak_ledger import Effect
-from benchmarks.soak_worker import STEPS, Delivery, Receipt, expected_reply
+from benchmarks.soak_turns import KINDS, REFUND, TOKENS_A_CALL, Delivery, Receipt, expected_reply
+
+
+class Line(NamedTuple):
+    """One entry of a transcript."""
+
+    turn: str | None
+    status: str
+    type: str
+    text: str
+
+
+class Stored(NamedTuple):
+    """What one session held once its turns were over."""
+
+    applied: Sequence[str]
+    transcript: Sequence[Line]
+    calls: int
+    tokens: int
 
 
 def audit(
     turns: Sequence[Delivery],
     acknowledged: Mapping[str, Sequence[Receipt]],
-    applied: Mapping[str, Sequence[str]],
-    effects: Sequence[Effect],
+    stored: Mapping[str, Stored],
+    ledger: Sequence[Effect],
+    unlisted: Collection[str] = (),
 ) -> list[str]:
-    """The violations. `applied` gives each session's turns, in the order that its state has them."""
-    found = [each for turn in turns for each in _of_turn(turn, acknowledged.get(turn.turn, ()), applied[turn.session])]
-    return [*found, *_of_effects(acknowledged, effects)]
+    """The violations. The `unlisted` turns were finished by the first release, which kept no transcript."""
+    sessions: dict[str, dict[str, Delivery]] = defaultdict(dict)
+    calls = defaultdict(list)
+    for turn in turns:
+        sessions[turn.session][turn.turn] = turn
+    for call in (each for each in ledger if not each.key):
+        calls[call.turn].append(call.step)
+    found = [*_of_effects([each for each in turns if each.turn in acknowledged], ledger)]
+    for session, own in sessions.items():
+        held = stored[session]
+        if miscounted := [*_of_counts(session, own, acknowledged, held.applied)]:
+            found += miscounted  # The rest would only repeat it.
+            continue
+        applied = [own[name] for name in held.applied]
+        replies = _replies(applied, unlisted)
+        found += _of_receipts(replies, acknowledged)
+        found += _of_transcript(session, [each for each in applied if each.turn not in unlisted], replies, held)
+        found += _of_usage(session, applied, calls, held)
+    return found
 
 
 def repeats(effects: Sequence[Effect]) -> int:
     return len(effects) - len({(each.turn, each.step) for each in effects})
 
 
-def _of_turn(turn: Delivery, receipts: Sequence[Receipt], applied: Sequence[str]) -> Iterator[str]:
-    name, times = turn.turn, applied.count(turn.turn)
-    if times > 1:
-        yield f"{name} was applied {times} times"
-    elif not receipts:
-        yield f"{name} was never acknowledged"
-    elif times == 0:
-        yield f"{name} was acknowledged and lost"
-    else:
-        index = applied.index(name)
-        for told in {(each.index, each.reply) for each in receipts} - {(index, expected_reply(name, index))}:
-            yield f"{name} is turn {index} of its session, but its caller was told {told}"
+def _of_counts(
+    session: str, own: Collection[str], acknowledged: Collection[str], applied: Sequence[str]
+) -> Iterator[str]:
+    yield from (f"{name} was applied to {session}, which is not its session" for name in applied if name not in own)
+    for name in own:
+        if (times := applied.count(name)) > 1:
+            yield f"{name} was applied {times} times"
+        elif name not in acknowledged:
+            yield f"{name} was never acknowledged"
+        elif times == 0:
+            yield f"{name} was acknowledged and lost"
 
 
-def _of_effects(acknowledged: Mapping[str, object], effects: Sequence[Effect]) -> Iterator[str]:
+def _replies(applied: Sequence[Delivery], unlisted: Collection[str]) -> dict[str, str]:
+    """What each turn must have replied, given the order in which they ran."""
+    previous = [None, *(None if each.turn in unlisted else each for each in applied)]
+    return {turn.turn: expected_reply(turn, index, previous[index]) for index, turn in enumerate(applied)}
+
+
+def _of_receipts(replies: Mapping[str, str], acknowledged: Mapping[str, Sequence[Receipt]]) -> Iterator[str]:
+    for index, (name, reply) in enumerate(replies.items()):
+        # The HTTP app gives no index, but each reply has it too.
+        told = {(index if each.over_http else each.index, each.reply) for each in acknowledged[name]}
+        for wrong in told - {(index, reply)}:
+            yield f"{name} is turn {index} of its session, but its caller was told {wrong} in place of {reply!r}"
+
+
+def _of_transcript(session: str, listed: Sequence[Delivery], replies: Mapping[str, str], held: Stored) -> Iterator[str]:
+    def lines(turn: Delivery) -> list[Line]:
+        tool_use = [("ai", ""), ("tool", "refunded")] if turn.kind == REFUND else []
+        said = [("human", turn.text), *tool_use, ("ai", replies[turn.turn])]
+        return [Line(turn.turn, "clean", *each) for each in said]
+
+    for place, (has, due) in enumerate(zip_longest(held.transcript, [line for each in listed for line in lines(each)])):
+        if has != due:
+            yield f"message {place} in the transcript of {session} is {has} in place of {due}"
+            return
+
+
+def _of_usage(
+    session: str, applied: Sequence[Delivery], calls: Mapping[str, Sequence[str]], held: Stored
+) -> Iterator[str]:
+    """A call that a fault made a worker repeat may have died uncounted. Where none was repeated, the count is exact."""
+    for turn in applied:
+        if (made := len(set(calls[turn.turn]))) != (due := KINDS[turn.kind].model_calls):
+            yield f"{turn.turn} made {made} different model calls in place of {due}"
+    least, most = (sum(len(count(calls[each.turn])) for each in applied) for count in (set, list))
+    if not least <= held.calls <= most:
+        yield f"the usage of {session} has {held.calls} calls, but it needed {least} and made {most}"
+    if held.tokens != held.calls * TOKENS_A_CALL:
+        yield f"the usage of {session} has {held.tokens} tokens for {held.calls} calls"
+
+
+def _of_effects(acknowledged: Sequence[Delivery], ledger: Sequence[Effect]) -> Iterator[str]:
     keys = defaultdict(set)
-    for effect in effects:
+    for effect in (each for each in ledger if each.key):
         keys[effect.turn, effect.step].add(effect.key)
-    for (turn, step), used in keys.items():
+    for (name, step), used in keys.items():
         if len(used) > 1:
-            yield f"{step} of {turn} ran under {len(used)} idempotency keys"
+            yield f"{step} of {name} ran under {len(used)} idempotency keys"
     for key, users in Counter(key for used in keys.values() for key in used).items():
         if users > 1:
             yield f"{users} different effects shared the idempotency key {key}"
     for turn in acknowledged:
-        yield from (f"{turn} was acknowledged without {step}" for step in STEPS if (turn, step) not in keys)
+        missing = (step for step in KINDS[turn.kind].effects if (turn.turn, step) not in keys)
+        yield from (f"{turn.turn} was acknowledged without {step}" for step in missing)

@@ -6,17 +6,22 @@ from collections import Counter, deque
 from dataclasses import replace
 from multiprocessing.connection import wait
 
+from benchmarks.soak_bot import Setup
 from benchmarks.soak_fleet import Worker
-from benchmarks.soak_worker import CLEAN, Delivery, Receipt, Setup
+from benchmarks.soak_janitor import Janitor
+from benchmarks.soak_turns import CLEAN, Delivery, Receipt
+from benchmarks.soak_worker import FORMS
 from benchmarks.throwaway_postgres import ThrowawayPostgres
 from warlock_graph import errors
 
 KILL, FREEZE, RESTART = "kill", "freeze", "restart"
 _DECK = (KILL, FREEZE, RESTART, KILL, FREEZE, KILL, FREEZE, KILL)
 
-_APPROVAL_SHARE = 0.1
 _DUPLICATE_SHARE = 0.1
-_MIXED_SESSIONS = 20  # Turns are shuffled within groups of this many sessions, so that some meet on one session.
+_RETRY_WITHIN = 20  # A turn that must come again goes back among this many at the head of the queue.
+_DUPLICATE_WITHIN = 200
+_SWEEPS = 100
+_LATE = (errors.INVALID_INPUT, "STALE_ANSWER", "interrupted")
 _RETRIED = (
     errors.SESSION_BUSY,
     errors.SESSION_PAUSED,
@@ -24,16 +29,6 @@ _RETRIED = (
     errors.STORE_FAILED,
     errors.RECOVERY_EXHAUSTED,
 )
-
-
-def plan_turns(rng: random.Random, sessions: int, turns: int) -> list[Delivery]:
-    def place(number: int) -> tuple[int, float]:
-        return number % sessions // _MIXED_SESSIONS, rng.random()
-
-    return [
-        Delivery(f"session-{number % sessions}", f"turn-{number}", rng.random() < _APPROVAL_SHARE)
-        for number in sorted(range(turns), key=place)
-    ]
 
 
 def plan_faults(rng: random.Random, turns: int, faults: int) -> list[tuple[int, str]]:
@@ -44,23 +39,23 @@ def plan_faults(rng: random.Random, turns: int, faults: int) -> list[tuple[int, 
 
 
 class Broker:
-    def __init__(self, server: ThrowawayPostgres, setup: Setup, rng: random.Random) -> None:
+    def __init__(self, server: ThrowawayPostgres, setup: Setup, janitor: Janitor, rng: random.Random) -> None:
         self.acknowledged: dict[str, list[Receipt]] = {}
         self.outcomes: Counter[str] = Counter()
         self.faults: Counter[str] = Counter()
         self.surprises: list[str] = []
         self.deliveries = 0
-        self._server, self._setup, self._rng = server, setup, rng
+        self._server, self._setup, self._janitor, self._rng = server, setup, janitor, rng
         self._workers: list[Worker] = []
         self._queue: deque[Delivery] = deque()
 
     def run(self, turns: list[Delivery], faults: list[tuple[int, str]], workers: int, seconds: float) -> None:
         """Returns once every turn is acknowledged and every worker is quiet, or after `seconds`."""
         gives_up, coming = time.monotonic() + seconds, deque(faults)
-        for turn in turns:
-            self._queue.extend([turn] * (2 if self._rng.random() < _DUPLICATE_SHARE else 1))
+        self._queue.extend(self._with_duplicates(turns))
+        next_sweep = 0.0
         try:
-            self._workers.extend(Worker(self._setup, use_async=number % 2 == 1) for number in range(workers))
+            self._workers.extend(Worker(self._setup, FORMS[number % len(FORMS)]) for number in range(workers))
             while self._queue or any(worker.sent for worker in self._workers):
                 if time.monotonic() > gives_up:
                     self.surprises.append(f"the run was not over after {seconds:g} s")
@@ -69,9 +64,23 @@ class Broker:
                 self._collect()
                 if coming and len(self.acknowledged) >= coming[0][0]:
                     self._inject(coming.popleft()[1])
+                if len(self.acknowledged) >= next_sweep:
+                    self._janitor.sweep(self._sessions_in_use())
+                    next_sweep = len(self.acknowledged) + max(len(turns) / _SWEEPS, _RETRY_WITHIN)
         finally:
             for worker in self._workers:
                 worker.kill()
+
+    def _with_duplicates(self, turns: list[Delivery]) -> list[Delivery]:
+        """Half of the duplicates race their originals, and half come many turns later."""
+        placed = [*enumerate(turns)]
+        for place, turn in self._rng.sample(placed, round(len(turns) * _DUPLICATE_SHARE)):
+            placed.append((place + self._rng.choice([0, self._rng.randrange(_DUPLICATE_WITHIN)]), turn))
+        return [turn for _, turn in sorted(placed, key=lambda each: each[0])]
+
+    def _sessions_in_use(self) -> set[str]:
+        sent = (each.delivery for worker in self._workers for each in worker.sent.values())
+        return {each.session for each in (*self._queue, *sent)}
 
     def _dispatch(self) -> None:
         for worker in self._workers:
@@ -79,6 +88,7 @@ class Broker:
             overdue = worker.newly_overdue(self._setup.lease_seconds)
             self._queue.extendleft(each for each in overdue if each.turn not in self.acknowledged)
         while self._queue and (free := [worker for worker in self._workers if worker.has_room]):
+            self._janitor.note_use(self._queue[0].session)
             self._rng.choice(free).send(self._queue.popleft())
             self.deliveries += 1
 
@@ -102,7 +112,7 @@ class Broker:
             self.surprises.append(f"{delivery.turn} gave {receipt.outcome}")
             return
         if delivery.turn not in self.acknowledged:
-            self._queue.insert(self._rng.randrange(_MIXED_SESSIONS), replace(delivery, answers=None))
+            self._queue.insert(self._rng.randrange(_RETRY_WITHIN), replace(delivery, answers=None))
 
     def _inject(self, fault: str) -> None:
         self.faults[fault] += 1
@@ -116,9 +126,9 @@ class Broker:
 
     def _replace(self, worker: Worker) -> None:
         self._queue.extendleft(worker.kill())
-        self._workers[self._workers.index(worker)] = Worker(self._setup, worker.use_async)
+        self._workers[self._workers.index(worker)] = Worker(self._setup, worker.form)
 
 
 def _is_expected(delivery: Delivery, outcome: str) -> bool:
     # An answer may come late: its question is then closed, or its call finishes some other crashed turn.
-    return outcome in _RETRIED or (delivery.answers is not None and outcome in (errors.INVALID_INPUT, "interrupted"))
+    return outcome in _RETRIED or (delivery.answers is not None and outcome in _LATE)

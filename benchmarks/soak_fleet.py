@@ -7,7 +7,9 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from benchmarks.soak_worker import SLOTS, Delivery, Receipt, Setup, serve
+from benchmarks.soak_bot import Setup
+from benchmarks.soak_turns import Delivery, Receipt
+from benchmarks.soak_worker import SLOTS, serve
 
 
 @dataclass
@@ -20,14 +22,14 @@ class Sent:
 class Worker:
     """Each has a pipe of its own: a shared queue has a lock, which a killed worker would take with it."""
 
-    def __init__(self, setup: Setup, use_async: bool) -> None:
+    def __init__(self, setup: Setup, form: str) -> None:
         context: Any = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload(["benchmarks.soak_worker"])
-        self.use_async = use_async
+        self.form = form
         self.pipe, theirs = context.Pipe()
         self.sent: dict[int, Sent] = {}
         self.thaws_at: float | None = None
-        self._process = context.Process(target=serve, args=(theirs, setup, use_async), daemon=True)
+        self._process = context.Process(target=serve, args=(theirs, setup, form), daemon=True)
         self._process.start()
         self._deliveries = 0
         theirs.close()

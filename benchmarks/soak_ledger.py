@@ -10,6 +10,7 @@ class Effect(NamedTuple):
     turn: str
     step: str
     key: str
+    """Empty for a call to a model."""
 
 
 @dataclass(frozen=True)
