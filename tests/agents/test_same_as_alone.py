@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import gc
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -279,6 +280,7 @@ def outcome_as_intent(case, folder, is_async, build, kind):
     return result.reply, (result.state.seat, result.state.plan, result.state.notes), requests_of(model)
 
 
+@pytest.mark.filterwarnings("ignore:unclosed file:ResourceWarning")
 @pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")  # LangChain's, for any ToolRuntime with a context.
 @pytest.mark.filterwarnings("ignore::langchain_core._api.beta_decorator.LangChainBetaWarning")
 @pytest.mark.parametrize(
@@ -293,6 +295,8 @@ def test_an_intent_does_what_its_agent_does_alone(name, build, kind, is_async, t
     alone = outcome_alone(case, tmp_path, is_async)
     assert issubclass(alone[0][0], case.gives) if isinstance(case.gives, type) else alone[0] == case.gives, alone[0]
     assert outcome_as_intent(case, tmp_path, is_async, build, kind) == alone
+    if name == "ShellToolMiddleware":
+        gc.collect()  # It leaves its pipes open, alone too, and the warning must not fall on another test.
 
 
 class Fare(BaseModel):
