@@ -21,8 +21,12 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 REFERENCE = (ROOT / "docs" / "reference.md").read_text()
 
 
+def fenced(text, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+
+
 def blocks(page, language="python"):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    return fenced(page.read_text(), language)
 
 
 def sample(schema):
@@ -42,9 +46,18 @@ def generic_answer(request):
     return sample(request.schema) if request.schema else "An answer."
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
-def test_the_code_on_a_page_runs_from_top_to_bottom(page, tmp_path, request):
-    code = "\n".join(blocks(page))
+def programs(page):
+    """A page's code, from top to bottom. Each step of the tutorial must run by itself."""
+    text = page.read_text()
+    parts = re.split(r"^## ", text, flags=re.MULTILINE) if page.name == "tutorial.md" else [text]
+    for number, part in enumerate(parts):
+        if code := "\n".join(fenced(part, "python")):
+            yield pytest.param(code, id=f"{page.name}-{number}" if number else page.name)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("code", [program for page in PAGES for program in programs(page)])
+def test_the_code_on_a_page_runs(code, tmp_path, request):
     env = {**os.environ, "PYTHONPATH": str(ROOT), "HF_HUB_OFFLINE": "1"}
     if "DATABASE_URL" in code:
         env["DATABASE_URL"] = request.getfixturevalue("dsn")
