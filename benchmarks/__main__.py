@@ -6,7 +6,7 @@ import platform
 import sys
 from importlib.metadata import version
 
-from benchmarks import conversation, growth, overhead, tokens
+from benchmarks import capacity, conversation, growth, hostile_text, overhead, tokens, transcripts
 from benchmarks.throwaway_postgres import HOW_TO_GET, ThrowawayPostgres, find_binaries
 
 MEASURES = {
@@ -14,12 +14,18 @@ MEASURES = {
     for measure in (
         overhead.unsaved,
         overhead.durable,
+        overhead.durable_chat,
         overhead.throughput,
+        capacity.database_cost,
         overhead.stored_bytes,
         growth.old_session,
         growth.many_sessions,
         growth.more_work,
         growth.memory,
+        transcripts.long_transcript,
+        transcripts.large_image,
+        transcripts.expiry,
+        hostile_text.hostile_text,
         overhead.import_time,
         tokens.routing_cost,
         conversation.long_talk,

@@ -3,9 +3,11 @@
 import asyncio
 from collections.abc import Callable
 from itertools import pairwise
-from typing import Any
+from typing import Annotated, Any
 
+from langchain_core.messages import AIMessage, AnyMessage
 from langgraph.graph import END, START, StateGraph
+from langgraph.graph.message import add_messages
 from pydantic import create_model
 from typing_extensions import TypedDict
 
@@ -38,16 +40,24 @@ def _work(name: str, seconds: float | None) -> Callable[..., Any]:
     return (lambda _: SLICES[name]) if seconds is None else waiting
 
 
-def guarded_graph(seconds: float | None = None) -> StateGraph[Any]:
+class HandChat(HandState, total=False):
+    messages: Annotated[list[AnyMessage], add_messages]
+
+
+def guarded_graph(seconds: float | None = None, *, chat: bool = False) -> StateGraph[Any]:
     """The baseline. Each intent leads to a guard node, whose conditional edge picks the next."""
-    graph = StateGraph(HandState)
+    graph: StateGraph[Any] = StateGraph(HandChat if chat else HandState)
     graph.add_node("guard", lambda state: {"step": state["step"] + 1})
     for name in STEPS:
-        graph.add_node(name, _work(name, seconds))
+        graph.add_node(name, _say if chat and name == STEPS[-1] else _work(name, seconds))
         graph.add_edge(name, "guard")
     graph.add_edge(START, STEPS[0])
     graph.add_conditional_edges("guard", lambda state: [*STEPS, END][state["step"]], [*STEPS, END])
     return graph
+
+
+def _say(_: Any) -> dict[str, Any]:
+    return {**SLICES["compose"], "messages": [AIMessage(SLICES["compose"]["reply"])]}
 
 
 def flat_graph(seconds: float | None = None) -> StateGraph[Any]:
@@ -79,5 +89,5 @@ def supervisor() -> Supervisor:
     return Supervisor(**_declaration(None))
 
 
-def orchestrator(checkpointer: Any, seconds: float | None = None) -> Orchestrator:
-    return Orchestrator(**_declaration(seconds), checkpointer=checkpointer)
+def orchestrator(checkpointer: Any, seconds: float | None = None, **options: Any) -> Orchestrator:
+    return Orchestrator(**_declaration(seconds), checkpointer=checkpointer, **options)

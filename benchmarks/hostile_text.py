@@ -80,6 +80,8 @@ def _ratio(path: Callable[[str], object], large: str, small: str) -> float:
         started = time.process_time()
         path(text)
         best[text] = min(best[text], time.process_time() - started)
+        if 1 < best[large] < math.inf:  # Long enough to drown the noise.
+            break
     return best[large] / best[small]
 
 

@@ -8,10 +8,12 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import count
 from typing import Any
 from uuid import uuid4
 
 import psycopg
+from langchain_core.messages import HumanMessage
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from psycopg import sql
@@ -24,6 +26,7 @@ from benchmarks.delay_proxy import delay_proxy
 from benchmarks.measuring import at_least, at_most, figure, interleaved, turn
 from benchmarks.throwaway_postgres import ThrowawayPostgres, new_database
 from warlock_adapters.postgres import PostgresCheckpointer
+from warlock_graph import Budget, Guard, Transcript
 
 OURS, BASELINE, FLAT = "warlock_graph", "by hand, with a guard node", "by hand, flat"
 TABLES = ("checkpoints", "checkpoint_blobs", "checkpoint_writes", "warlock_sessions")
@@ -45,13 +48,32 @@ def unsaved(postgres: ThrowawayPostgres, scale: float) -> bool:
         BASELINE: lambda: guarded.invoke(hand_input()),
         FLAT: lambda: flat.invoke(hand_input()),
     }
-    return _against_baseline(interleaved(contenders, int(1000 * scale)), 1.75)
+    return _against_baseline(interleaved(contenders, int(1000 * scale)), 1.35)
 
 
 def durable(postgres: ThrowawayPostgres, scale: float) -> bool:
     """A durable turn on Postgres, past the 100 turns at which each also drops an old one"""
     with _on_postgres(new_database(postgres.dsn)) as (contenders, _):
-        return _against_baseline(interleaved(contenders, int(500 * scale), warm_up=105), 1.0)
+        return _against_baseline(interleaved(contenders, int(500 * scale), warm_up=105), 0.85)
+
+
+def durable_chat(postgres: ThrowawayPostgres, scale: float) -> bool:
+    """Turns 41 to 60 with a transcript, a function guard and a budget, against that graph with `messages`"""
+    dsn, sessions, calls = new_database(postgres.dsn), max(1, int(8 * scale)), (count(), count())
+    pool: ConnectionPool[Any] = ConnectionPool(dsn, **_POOL)
+    with pool, PostgresCheckpointer(dsn) as checkpointer:
+        (saver := PostgresSaver(pool)).setup()
+        graph = guarded_graph(chat=True).compile(checkpointer=saver)
+        guard = Guard(lambda text: "password" not in text, reply="No.")
+        bot = orchestrator(checkpointer, transcript=Transcript(), middleware=[guard], budget=Budget(calls=10))
+
+        def by_hand() -> None:
+            config: Any = {"configurable": {"thread_id": f"chat {next(calls[1]) % sessions}"}}
+            graph.invoke({**hand_input(), "messages": [HumanMessage(MESSAGE)]}, config, durability="sync")
+
+        contenders = {OURS: lambda: turn(bot, str(next(calls[0]) % sessions)), BASELINE: by_hand}
+        medians = interleaved(contenders, 20 * sessions, warm_up=40 * sessions)
+    return at_most("against the baseline", medians[OURS] / medians[BASELINE], 0.8)
 
 
 def stored_bytes(postgres: ThrowawayPostgres, scale: float) -> bool:
@@ -73,7 +95,7 @@ def throughput(postgres: ThrowawayPostgres, scale: float) -> bool:
     with delay_proxy(postgres.port, 0.002) as port:
         rates = asyncio.run(_rates(make_conninfo(new_database(postgres.dsn), port=port), max(1, int(3 * scale))))
     figure("against the flat graph", f"{rates[OURS] / rates[FLAT]:.2f} x")
-    return at_least("against the baseline", rates[OURS] / rates[BASELINE], 3)
+    return at_least("against the baseline", rates[OURS] / rates[BASELINE], 3.5)
 
 
 def import_time(postgres: ThrowawayPostgres, scale: float) -> bool:

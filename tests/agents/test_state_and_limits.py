@@ -203,7 +203,7 @@ def test_artifacts_of_one_name_and_of_any_type_are_all_kept(build):
 
     unit = doing(build, call("rows", table="a"), call("rows", table="b"), call("retrieve"), tools=[rows, retrieve])
     artifacts = ok(desk(unit).execute("hi")).report.snapshots[0].results["work"].artifacts
-    assert artifacts == {"rows#1": "a", "rows": "b", "retrieve": ["a document"]}
+    assert artifacts == {"rows#1": "a", "rows": "b", "retrieve#1": ["a document"]}
 
 
 def named_store(name):

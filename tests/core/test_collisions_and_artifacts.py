@@ -4,11 +4,12 @@ import operator
 from typing import Annotated
 
 import pytest
-from pydantic import BaseModel
+from langchain_core.tools import tool
+from pydantic import BaseModel, create_model
 
 from tests.core.helpers import Recorder, billing, failure, nothing, ok, raises, routed, single
 from warlock_graph import Agent, Intent
-from warlock_graph.testing import ScriptedModel
+from warlock_graph.testing import ScriptedModel, tool_call
 
 
 class Finding(BaseModel):
@@ -131,3 +132,14 @@ def test_a_failed_branchs_artifacts_are_not_finalized(run):
 def test_a_finalizer_must_give_valid_state_keys(run, patch, word):
     result = run(single(leaves(a=1), state_schema=Notebook, finalize_artifacts=lambda *_: patch), "hi")
     assert word in failure(result, "SCHEMA_VALIDATION_FAILED")
+
+
+def test_passing_every_artifact_on_sets_the_latest_of_each_name(run):
+    @tool(response_format="content_and_artifact")
+    def count(number: int):
+        """Counts."""
+        return "ok", {"total": number} if number else ["no dict"]
+
+    model = ScriptedModel([*(tool_call("count", number=number) for number in range(3)), "Done."])
+    options = {"state_schema": create_model("Totals", total=(int, 0)), "finalize_artifacts": lambda _, found: found}
+    assert ok(run(single(Agent(model, tools=[count]), **options), "hi")).state.total == 2

@@ -8,7 +8,7 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 from pydantic import BaseModel
 
-from warlock_graph._models.answers import Answer as Answer
+from warlock_graph._models.answers import Answer
 from warlock_graph._models.chat_model import ChatModel
 from warlock_graph._models.json_schemas import schema_of
 from warlock_graph._models.shared_state import NO_STATE, SharedState

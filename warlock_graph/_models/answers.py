@@ -1,5 +1,6 @@
 """What a unit gave, and how that is read from the state that an agent's graph ends with."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -88,17 +89,26 @@ def _return_directly(results: Collection[BaseMessage], tools: Mapping[str, Any])
 
 
 def _artifacts(made: Sequence[BaseMessage]) -> dict[str, Any]:
-    """A dict's entries, and anything else under its tool's name. Of those with one name, the earlier are numbered."""
+    """A dict's entries. An entry that a later one displaces, and what is no dict, gets a numbered name."""
     artifacts: dict[str, Any] = {}
-    displaced: Counter[str] = Counter()
-    for message in made:
-        if isinstance(message, ToolMessage) and (artifact := message.artifact) is not None:
-            for name, value in artifact.items() if isinstance(artifact, dict) else [(str(message.name), artifact)]:
-                if name in artifacts:
-                    displaced[name] += 1
-                    artifacts[f"{name}#{displaced[name]}"] = artifacts[name]
-                artifacts[name] = value
+    numbers: Counter[str] = Counter()
+
+    def keep_numbered(name: str, value: Any) -> None:
+        numbers[name] += 1
+        artifacts[f"{name}#{numbers[name]}"] = value
+
+    for message in (each for each in made if isinstance(each, ToolMessage) and each.artifact is not None):
+        if not isinstance(message.artifact, dict):
+            keep_numbered(str(message.name), message.artifact)
+            continue
+        for name in artifacts.keys() & message.artifact.keys():
+            keep_numbered(name, artifacts[name])
+        artifacts |= message.artifact
     return artifacts
+
+
+def is_numbered(artifact_name: object) -> bool:
+    return isinstance(artifact_name, str) and re.search(r"#\d+\Z", artifact_name) is not None
 
 
 def _exchanges(made: Sequence[BaseMessage]) -> list[BaseMessage]:

@@ -8,6 +8,7 @@ from warlock_graph._config.config import EVALUATE
 from warlock_graph._config.targets import first_collision
 from warlock_graph._graph.nodes.decide import Decider, collision_error, within_budget
 from warlock_graph._graph.slices import fold_shared_keys, set_keys
+from warlock_graph._models.answers import is_numbered
 from warlock_graph._runtime.drivers import Steps
 from warlock_graph._runtime.node_context import NodeContext
 from warlock_graph._state.encoding import as_text, decode, encode, plain
@@ -89,6 +90,8 @@ def _finalize_artifacts(node: NodeContext, outcomes: Mapping[str, OutcomeRecord]
             _check_whole_state(node)
             state, artifacts = node.context().state, decode(outcome["artifacts"])
             patch = yield from node.callback("`finalize_artifacts`", finalize, state, artifacts)
+            if isinstance(patch, Mapping):  # A function that passes all artifacts on means the tools' own names.
+                patch = {name: value for name, value in patch.items() if not (name in artifacts and is_numbered(name))}
             set_keys(node, {} if patch is None else patch, "`finalize_artifacts` gave invalid keys")
 
 

@@ -15,7 +15,7 @@ from langgraph.types import RetryPolicy
 from warlock_graph._config.config import IntentConfig, SupervisorConfig
 from warlock_graph._graph.replies import ReplyStream, may_be_merged, screen_draft
 from warlock_graph._graph.slices import merge_answer
-from warlock_graph._models.agents import Answer
+from warlock_graph._models.answers import Answer
 from warlock_graph._models.chat_model import Unusable
 from warlock_graph._models.intent_runners import runner_for
 from warlock_graph._runtime.deadline import Deadline, Expired
