@@ -49,6 +49,17 @@ def test_a_users_pool_or_plain_saver_serves_both_forms(desk):
     live_through_everything(desk)
 
 
+@pytest.mark.parametrize("store", ["PostgresSaver-sync", "AsyncPostgresSaver-async"], indirect=True)
+def test_langgraphs_own_postgres_savers_keep_a_transcript(desk):
+    bot = desk.chat()
+    desk.next_time("answer", fail)
+    for text in ("one", "two", "one", "one"):
+        bot.execute(text, session_id="s", turn_id=text)
+    assert said(bot) == ["two", "re: two", "one", "re: one"]
+    bot.delete("s")
+    assert not any(desk.store.counts(bot, "s").values())
+
+
 def test_langgraphs_own_sqlite_saver_serves_both_forms(tmp_path, loop):
     with SqliteSaver.from_conn_string(str(tmp_path / "plain.db")) as saver:
         live_through_everything(desk_on(saver))
