@@ -42,6 +42,8 @@ class Guard(Middleware):
     with yes.
     """
 
+    checks_drafts = True
+
     def __init__(
         self,
         check: Annotated[Model | Callable[[str], Any], should_be("a function of the text, or a model")],
@@ -87,6 +89,8 @@ class Redact(Middleware):
 
     A kind is "email", "credit_card", "ip", "mac_address", "url" or a compiled pattern.
     """
+
+    checks_drafts = True
 
     def __init__(self, *kinds: str | re.Pattern[str], on: Literal["input", "output", "both"] = "both") -> None:
         known = f"Pass any of {', '.join(map(repr, KINDS))}, or a text pattern from re.compile()."

@@ -13,8 +13,10 @@ from tests.core.helpers import desk, failure, ok, routed, single
 from tests.guardrails.helpers import Replied
 from tests.support.openai_server import RATE_LIMITED, OpenAIServer, call_tool
 from warlock_graph import Agent, Budget, BudgetExceeded, Intent, Router, Task
+from warlock_graph._runtime.meter import Meter
 from warlock_graph.middleware import Guard
 from warlock_graph.testing import ScriptedModel, tool_call
+from warlock_graph.usage import calls_in
 
 EXCEEDED = "SUPERVISOR_BUDGET_EXCEEDED"
 FIVE = Budget(calls=5)
@@ -153,6 +155,21 @@ def test_a_model_that_reports_no_tokens_gets_no_free_pass(budget, run):
     result = run(single(swallowing(model), budget=budget, prices={"scripted": (1, 2)}), "hi")
     assert "did not report its tokens" in failure(result, "SUPERVISOR_CONFIG")
     assert len(model.requests) == 1
+
+
+def test_an_exempt_role_is_counted_and_neither_uses_up_the_budget_nor_ends_the_run():
+    meter, model = Meter(), endless()
+    meter.exempt_role = "ack"
+
+    def call(role):
+        with meter.charging(role, Budget(calls=1, tokens=100)):
+            model.invoke("x")
+
+    call("ack")
+    call("work")
+    with pytest.raises(BudgetExceeded):
+        call("ack")
+    assert (calls_in(meter.counts), meter.exceeded) == (2, None)
 
 
 def test_a_refusal_logs_no_user_text_and_upsets_no_other_handler(run, caplog):

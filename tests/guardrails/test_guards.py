@@ -5,8 +5,9 @@ import pytest
 from langchain.agents import create_agent
 from langchain_core.messages import HumanMessage
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import interrupt
 
-from tests.core.helpers import PATIENCE, Recorder, failure, ok, single
+from tests.core.helpers import PATIENCE, Recorder, failure, nothing, ok, single, steps
 from tests.faults.workers import open_store
 from tests.guardrails.helpers import Replied, dump
 from tests.support.openai_server import Failure, OpenAIServer
@@ -140,3 +141,14 @@ def test_a_blocked_reply_is_never_stored(speaker, location, run):
 def test_a_mistake_is_named_when_it_is_declared(arguments, options, said):
     with pytest.raises(ConfigError, match=said):
         Guard(*arguments, **{"reply": SORRY, **options})
+
+
+@pytest.mark.parametrize("later", [nothing, lambda ctx: interrupt("Sure?")], ids=["step", "pause"])
+def test_nor_is_one_that_other_work_follows(later, location):
+    intents = {"a": Intent(SPEAKERS["agent"]("The code is swordfish"), stream_to="reply"), "b": later}
+    with open_store(location) as store:
+        options = {"middleware": [NO_CODES], "transcript": Transcript(), "checkpointer": store}
+        bot = Orchestrator(name="desk", state_schema=Replied, intents=intents, route=steps("a", "b"), **options)
+        result = bot.execute("hi", session_id="ada")
+        assert result.report.status == ("blocked" if later is nothing else "interrupted")
+        assert "swordfish" not in dump(location)

@@ -3,15 +3,16 @@ import threading
 from decimal import Decimal
 
 import pytest
+from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
 from langgraph.types import interrupt
 
 from tests.core.helpers import PATIENCE, single, steps
 from tests.faults.workers import SHORT_LEASE, open_store
 from tests.guardrails.helpers import Replied, Trace, die, in_a_process
-from tests.support.openai_server import API_KEY, OpenAIServer
+from tests.support.openai_server import API_KEY, OpenAIServer, call_tool
 from warlock_graph import Agent, Budget, Classifier, Intent, Orchestrator, Summarize, Task, Transcript
-from warlock_graph.middleware import Guard
+from warlock_graph.middleware import Guard, Redact
 
 PRICES = {"gpt-4o-mini": (0, 1000)}
 CALL = Decimal("0.007")  # Seven tokens out.
@@ -155,3 +156,33 @@ def test_parallel_tasks_and_nested_supervisors_are_counted_once_however_the_turn
     if ending == "pause":
         bot.resume("ada", answers={result.interrupts[0].id: True}).raise_for_error()
         assert bot.usage("ada").calls == len(server.requests) == 4
+
+
+def looping(url, store, stop_at=None, **options):
+    @tool
+    def look(turn: int) -> str:
+        """Look again."""
+        return die() if turn == stop_at else "nothing yet"
+
+    model = ChatOpenAI(model="gpt-4o-mini", base_url=url, api_key=API_KEY, max_retries=0)
+    intents = {"a": Agent(model, tools=[look])}
+    return Orchestrator(
+        name="desk", intents=intents, route=steps("a"), checkpointer=store, budget=Budget(calls=5), **options
+    )
+
+
+def die_in_the_third_tool(url, location, redacts):
+    store = open_store(location, lease_seconds=SHORT_LEASE * 5)
+    looping(url, store, 3, middleware=[Redact("email")] * redacts).execute("hi", session_id="ada")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("redacts", [False, True])
+def test_a_tool_loop_that_was_killed_goes_on_with_what_is_left_of_its_budget(redacts, location):
+    with OpenAIServer(lambda request: call_tool("look", turn=len(server.requests))) as server:
+        assert in_a_process(die_in_the_third_tool, server.url, location, redacts) == -signal.SIGKILL
+        with open_store(location) as store:
+            bot = looping(server.url, store, middleware=[Redact("email")] * redacts)
+            assert bot.usage("ada").calls == 3
+            assert bot.resume("ada").error.code == "SUPERVISOR_BUDGET_EXCEEDED"
+            assert len(server.requests) == bot.usage("ada").calls == 5

@@ -1,7 +1,7 @@
 """Counts every model call that a run makes, and refuses one that its budget does not cover."""
 
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from decimal import Decimal
@@ -30,6 +30,8 @@ class Meter:
         """What the session spent before this run."""
         self.exceeded: WarlockError | None = None
         """Why a call was refused. It is kept here because code that retries or falls back may swallow the error."""
+        self.exempt_role: str | None = None
+        """Its calls are counted, and use up none of the run's own limits: `ack` must never fail a run."""
         self._counted: set[UUID] = set()
         self._reserved: set[UUID] = set()  # Admitted, and still in flight or failed.
         self._lock = threading.Lock()
@@ -56,31 +58,42 @@ class Meter:
 
     def admit(self, call_id: UUID, kind: Kind, budget: Budget, prices: Prices | None) -> None:
         """Reserve a call, or raise."""
+        is_exempt = kind.role == self.exempt_role
         try:
             # Outside the lock: loading prices is slow, and an event loop may be waiting to add a call.
             self._check_dollars(kind, budget, prices)
             with self._lock:
                 if call_id not in self._reserved:
-                    _check("calls", budget.calls, calls_in(self.counts) + len(self._reserved))
-                    _check("tokens", budget.tokens, tokens_in(self.counts))
-                    self._reserved.add(call_id)
-            if budget.tokens is not None:
-                _check_reported(self.counts)
+                    limited = self._limited()
+                    _check("calls", budget.calls, calls_in(limited) + len(self._reserved))
+                    _check("tokens", budget.tokens, tokens_in(limited))
+                    if budget.tokens is not None:
+                        _check_reported(limited)
+                    if not is_exempt:
+                        self._reserved.add(call_id)
         except WarlockError as error:
-            self.exceeded = error
+            if not is_exempt:
+                self.exceeded = error
             raise
+
+    def _limited(self) -> Counts:
+        """The counts that the run's own limits apply to."""
+        return _only(self.counts, lambda kind, tokens: kind.role != self.exempt_role)
 
     def _check_dollars(self, kind: Kind, budget: Budget, prices: Prices | None) -> None:
         if budget.usd is None and budget.session_usd is None:
             return
         _dollars(counts_of(kind, _SMALLEST_CALL), prices)
-        spent = _dollars(self.counts, prices)
-        _check("usd", budget.usd, spent)
+        if budget.usd is not None:
+            _check("usd", budget.usd, _dollars(self._limited(), prices))
         if budget.session_usd is not None:
             # No change to the declaration could price calls whose model or tokens were never recorded.
-            lines = zip(self.earlier.items(), lines_of(self.earlier), strict=True)
-            earlier = {key: row for (key, row), (each, tokens) in lines if each.model and tokens.total}
-            _check("session_usd", budget.session_usd, spent + _dollars(earlier, prices))
+            earlier = _only(self.earlier, lambda each, tokens: each.model and tokens.total)
+            _check("session_usd", budget.session_usd, _dollars(self.counts, prices) + _dollars(earlier, prices))
+
+
+def _only(counts: Counts, wanted: Callable[[Kind, Tokens], object]) -> Counts:
+    return {key: row for (key, row), line in zip(counts.items(), lines_of(counts), strict=True) if wanted(*line)}
 
 
 def _check(name: str, limit: float | Decimal | None, spent: int | Decimal) -> None:
@@ -140,9 +153,9 @@ class _Gate(_Handler):
     def on_chat_model_start(self, serialized: Any, messages: Any, *, run_id: UUID, **kwargs: Any) -> None:
         if self.leaves_it_to(_gate.get()):
             return
-        for meter, _, budget, prices in self.accounts:  # A call that an inner budget refuses uses up no outer one.
+        for meter, role, budget, prices in self.accounts:  # A call that an inner budget refuses uses up no outer one.
             assert budget is not None
-            meter.admit(run_id, _kind_of(kwargs), budget, prices)
+            meter.admit(run_id, _kind_of(kwargs)._replace(role=role), budget, prices)
 
 
 class _Tally(_Handler):
