@@ -2,7 +2,9 @@
 
 import asyncio
 import copy
+import dataclasses
 import inspect
+import itertools
 import threading
 from collections.abc import AsyncIterator, Iterator, Mapping
 from functools import partial
@@ -78,6 +80,14 @@ def read_channels(config: RunnableConfig, names: list[str]) -> dict[str, Any]:
     """The state, for a node that a `Send` started. To carry it in each `Send` would store it once for every task."""
     values: dict[str, Any] = config["configurable"]["__pregel_read"](names, False)
     return values
+
+
+def in_own_namespace(config: RunnableConfig, name: str) -> RunnableConfig:
+    """For a graph that a node calls. LangGraph numbers such calls as they start, in an order that may not recur."""
+    place = config["configurable"]
+    scratchpad = dataclasses.replace(place["__pregel_scratchpad"], subgraph_counter=itertools.count().__next__)
+    own = {"checkpoint_ns": f"{place['checkpoint_ns']}|{name}", "__pregel_scratchpad": scratchpad}
+    return {**config, "configurable": place | own}
 
 
 def with_saver(graph: Graph, saver: Any) -> Graph:

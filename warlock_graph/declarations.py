@@ -285,6 +285,8 @@ class Middleware:
     """True if `before` never rewrites, so that it can run beside its neighbours that say the same."""
     checks_input = checks_reply = False
     """Whether `before` and `after` are called. Overriding one turns it on."""
+    checks_drafts = False
+    """True if `after` reads only the text, so that it can be given a reply that a session must save mid-turn."""
 
     def __init_subclass__(cls) -> None:
         cls.checks_input, cls.checks_reply = cls.before is not Middleware.before, cls.after is not Middleware.after

@@ -23,8 +23,8 @@ from tests.core.helpers import (
     steps,
 )
 from tests.sessions.desk import answers
-from warlock_graph import END, Agent, ConfigError, Intent, Orchestrator, Router, Verdict
-from warlock_graph.testing import ScriptedModel
+from warlock_graph import END, Agent, Budget, ConfigError, Intent, Orchestrator, Router, Verdict
+from warlock_graph.testing import ScriptedModel, tool_call
 
 
 @pytest.mark.parametrize("ack", [lambda ctx: "One moment.", Agent(ScriptedModel(lambda _: "One moment."))])
@@ -146,3 +146,45 @@ def test_a_cycle_and_an_unknown_name_are_named(run):
     circle = routed({"a": lambda ctx: ctx.run("b"), "b": lambda ctx: ctx.run("a")}, "a")
     assert "a -> b -> a" in failure(run(circle, "hi"), "SUPERVISOR_DISPATCH_CYCLE")
     assert "'sales'" in failure(run(single(lambda ctx: ctx.run("sales")), "hi"), "SUPERVISOR_INVALID_ROUTE")
+
+
+def test_inline_agents_keep_their_own_approvals_whichever_starts_first():
+    paid, orders = [], ["BA", "AB"]
+
+    def pay(who: str):
+        """Pays."""
+        paid.append(who)
+        return who
+
+    def answer(request):
+        last = request.messages[-1]
+        return f"paid {last.text}" if last.type == "tool" else tool_call("pay", who=last.text)
+
+    def main(ctx):
+        return " ".join(f"{who}: {ctx.run('payer', who)}" for who in (orders.pop() if orders else "BA"))
+
+    intents = {"main": main, "payer": Agent(ScriptedModel(answer), tools=[pay], confirm=["pay"])}
+    bot = Orchestrator(name="d", intents=intents, route=steps("main"))
+    result = bot.execute("hi", session_id="s")
+    while result.interrupts:
+        result = bot.resume("s", answers=answers(result, True))
+    assert (result.reply, sorted(paid)) == ("B: paid B A: paid A", ["A", "B"])
+
+
+def test_inline_functions_side_by_side_may_not_ask():
+    both = threading.Barrier(2, timeout=PATIENCE)
+
+    async def main(ctx):
+        return await asyncio.gather(ctx.arun("ask", "A"), ctx.arun("ask", "B"))
+
+    bot = Orchestrator(
+        name="d", intents={"main": main, "ask": lambda ctx: (both.wait(), interrupt(ctx.task))}, route=steps("main")
+    )
+    assert "beside another ctx.run()" in str(bot.execute("hi", session_id="s").error)
+
+
+def test_an_ack_never_uses_up_a_budget(run):
+    heard, model = threading.Event(), ScriptedModel(lambda _: "Done.")
+    work = Intent(Agent(model), input=lambda ctx: str(heard.wait(PATIENCE)))
+    supervisor = single(work, ack=Agent(model), budget=Budget(calls=1))
+    assert ok(run(supervisor, "hi", on={"supervisor.ack": lambda _: heard.set()})).usage.calls == 2

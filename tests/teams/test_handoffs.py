@@ -16,6 +16,7 @@ from warlock_graph import (
     Orchestrator,
     Router,
     Supervisor,
+    Task,
     Verdict,
 )
 from warlock_graph.cli.drawing import mermaid
@@ -205,3 +206,13 @@ def test_handoffs_and_the_active_intent_are_drawn_and_reported():
     events = Recorder()
     team(lambda ctx: Handoff("b")).execute("hi", on=events.on)
     assert [each["source"] for each in events.of("decided")] == ["route", "handoff", "next"]
+
+
+def test_a_task_goes_with_its_handoff(run):
+    intents = {"a": lambda ctx: Handoff("b"), "b": lambda ctx: ctx.task}
+    assert ok(run(routed(intents, [Task("a", "x"), Task("a", "y")]), "hi")).reply == "x\n\ny"
+
+
+def test_work_that_is_given_back_and_then_ended_is_logged(caplog):
+    assert ok(routed({"a": lambda ctx: Handoff()}).execute("hi")).reply is None
+    assert "given back" in caplog.text

@@ -6,6 +6,7 @@ import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.memory import InMemoryStore
 from langgraph.store.postgres import PostgresStore
+from langgraph.types import interrupt
 
 from tests.core.helpers import failure, nothing, single, steps
 from tests.sessions.desk import Crash
@@ -117,3 +118,13 @@ def test_a_memory_needs_a_store_and_an_owner():
         single(nothing, memory=Memory(), store=InMemoryStore())
     nobodys = single(nothing, memory=Memory(scope=nothing), store=InMemoryStore())
     assert "no owner" in failure(nobodys.execute("hi"), "SUPERVISOR_FAILED")
+
+
+def test_a_resume_needs_no_context_to_know_whose_memory_it_is():
+    store, memory = InMemoryStore(), Memory(scope=lambda ctx: ctx.context["user"])
+    asking = Orchestrator(
+        name="d", intents={"a": lambda ctx: interrupt("ok?")}, route=steps("a"), store=store, memory=memory
+    )
+    (question,) = asking.execute("cats", session_id="s", context={"user": "ada"}).interrupts
+    asking.resume("s", answers={question.id: "yes"}).raise_for_error()
+    assert recalled(bot(store, scope=memory.scope), "hi", user="ada") == ["cats"]

@@ -154,7 +154,9 @@ def _check_references(supervisor: SupervisorConfig) -> None:
 
 def _check_team(supervisor: SupervisorConfig) -> None:
     names = list(supervisor.intents)
-    for name in {*supervisor.before_nodes, *supervisor.ending}.intersection(names):
+    for name in {*supervisor.before_nodes, *supervisor.ending, *(["ack"] if supervisor.ack else [])}.intersection(
+        names
+    ):
         raise ConfigError(f"The graph itself uses the name {name!r}. Rename the intent.")
     for name, intent in supervisor.intents.items():
         for target in intent.declared.hands_to:

@@ -17,6 +17,7 @@ from warlock_graph._config.config import CLASSIFIER, EVALUATE, FINISH, INTAKE, M
 from warlock_graph._graph import edges
 from warlock_graph._graph.host import Host
 from warlock_graph._graph.node import Node, Shared, Work
+from warlock_graph._graph.nodes.ack_and_merge import Ack, Merge
 from warlock_graph._graph.nodes.decide import Decider, within_budget
 from warlock_graph._graph.nodes.evaluate import evaluate
 from warlock_graph._graph.nodes.finish import finish
@@ -24,7 +25,6 @@ from warlock_graph._graph.nodes.hooks import after, before
 from warlock_graph._graph.nodes.inline import run_inline
 from warlock_graph._graph.nodes.intake import intake
 from warlock_graph._graph.nodes.intent import IntentNode
-from warlock_graph._graph.nodes.speakers import Ack, Merge
 from warlock_graph._graph.schemas import schemas_for
 from warlock_graph._langgraph import Graph, hide_private_channels
 from warlock_graph._runtime.drivers import Steps
@@ -62,7 +62,7 @@ def build(supervisor: SupervisorConfig, host: Host) -> Builder:
     def add(name: str, work: Work, then: str | edges.Exits, edge_name: str = "route") -> None:
         description = _DESCRIPTIONS[name.rpartition(".")[2]]
         if isinstance(then, str):
-            add_node(Node(shared, name, work), description)
+            add_node(Node(shared, name, work, streams=name == MERGE), description)
             graph.add_edge(name, then)
             return
         edge = edges.Edge(edge_name, then, graph.nodes)
@@ -91,9 +91,9 @@ def build(supervisor: SupervisorConfig, host: Host) -> Builder:
     hands_back = any(work.may_hand_back for work in intents.values())
     add(EVALUATE, partial(evaluate, decider), edges.after_evaluate(supervisor, handoffs, hands_back))
     if supervisor.merge is not None:
-        add(MERGE, partial(_ask, Merge(supervisor)), edges.after_merge(supervisor))
+        add(MERGE, partial(_ask, Merge(supervisor)), edges.onwards(supervisor, "merged", supervisor.ending[1]))
     for name, following in pairwise([*supervisor.after_nodes, FINISH]):
-        add(name, partial(after, name, following), following)
+        add(name, partial(_ask, partial(after, name, following)), edges.onwards(supervisor, "passed", following))
     add(FINISH, partial(finish, host), END)
     return graph
 

@@ -106,8 +106,9 @@ def after_evaluate(supervisor: SupervisorConfig, handoffs: Iterable[str] = (), h
     return _exits(*ways, ("handoff", handoffs), *_budget(supervisor), *then)
 
 
-def after_merge(supervisor: SupervisorConfig) -> Exits:
-    return _exits(("merged", supervisor.ending[1:2]), *_budget(supervisor))
+def onwards(supervisor: SupervisorConfig, reason: str, following: str) -> Exits | str:
+    """After `merge` or an `after` hook. Only a spent budget leads anywhere but to the following node."""
+    return _exits((reason, [following]), *_budget(supervisor)) if _budget(supervisor) else following
 
 
 def _afresh(supervisor: SupervisorConfig) -> list[_Way]:

@@ -1,6 +1,6 @@
-"""Setting the reply, checking it, and deciding when text may be streamed before `merge` and `after` have seen it."""
+"""The reply on its way out. To screen a text is to pass it through `after` hooks; until then it is held back."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, cast
 
@@ -22,22 +22,26 @@ from warlock_graph.errors import WarlockError
 from warlock_graph.events import STREAMING
 
 
-def set_reply(node: NodeContext, text: str) -> None:
+def set_reply(node: NodeContext, text: str | None) -> None:
     node.update(reply=encode(text))
     key = node.supervisor.reply_key
     if key in node.supervisor.state_schema.keys and isinstance(node.run_state.state[key], str | None):
-        set_keys(node, {key: text}, "The reply does not fit its state key")
+        set_keys(
+            node,
+            {key: node.supervisor.state_schema.initial()[key] if text is None else text},
+            "The reply does not fit its state key",
+        )
 
 
 def screen(node: NodeContext, middleware: Middleware, text: str) -> Steps[str | Block]:
     """The text as one `after` hook leaves it."""
-    verdict = verdict_of(middleware, "after", (yield from node.hook(middleware, "after", text)))
+    verdict = checked_return(middleware, "after", (yield from node.hook(middleware, "after", text)))
     if isinstance(verdict, Rewrite) and not isinstance(verdict.value, str):
         raise WarlockError(f"`{type(middleware).__name__}.after` must rewrite the reply as text.")
     return cast(str | Block, verdict.value if isinstance(verdict, Rewrite) else verdict or text)
 
 
-def verdict_of(middleware: Middleware, hook: str, given: Any) -> Rewrite | Block | None:
+def checked_return(middleware: Middleware, hook: str, given: Any) -> Rewrite | Block | None:
     """A hook that gives False or a bare text may mean to stop something, so that lets nothing through."""
     if isinstance(given, Rewrite | None) or (isinstance(given, Block) and isinstance(given.reply, str)):
         return given
@@ -45,8 +49,8 @@ def verdict_of(middleware: Middleware, hook: str, given: Any) -> Rewrite | Block
     raise WarlockError(f"{what} must return None, Rewrite(...) or Block('a reply'), not this {type(given).__name__}.")
 
 
-def screen_all(node: NodeContext, text: str) -> Steps[str | Block]:
-    for middleware in node.supervisor.after_nodes.values():
+def screen_all(node: NodeContext, text: str, hooks: Iterable[Middleware]) -> Steps[str | Block]:
+    for middleware in hooks:
         if isinstance(verdict := (yield from screen(node, middleware, text)), Block):
             return verdict
         text = verdict
@@ -56,12 +60,13 @@ def screen_all(node: NodeContext, text: str) -> Steps[str | Block]:
 def screen_draft(node: NodeContext, intent: IntentConfig, outcome: OutcomeRecord, writes: Values) -> Steps[None]:
     """A session saves a reply as soon as other work follows it, so that one cannot wait for the `after` nodes."""
     supervisor, key = node.supervisor, node.supervisor.reply_key
-    if not (supervisor.screens_replies and supervisor.session and key in (outcome["merged"] or ())):
+    hooks = [each for each in supervisor.after_nodes.values() if each.checks_drafts]
+    if not (hooks and supervisor.session and key in (outcome["merged"] or ())) or node.record.get("over_budget"):
         return
     is_last = _is_last(node, intent) and "handoffs" not in outcome
     if is_last or not (text := reply_text(supervisor, intent.name, outcome)):
         return
-    verdict = yield from screen_all(node, text)
+    verdict = yield from screen_all(node, text, hooks)
     outcome["screened"] = "blocked" if isinstance(verdict, Block) else "passed"
     kept = encode(verdict.reply if isinstance(verdict, Block) else verdict)
     outcome["output"] = kept if intent.declared.stream_to else {**outcome["output"], key: kept}
@@ -69,12 +74,15 @@ def screen_draft(node: NodeContext, intent: IntentConfig, outcome: OutcomeRecord
         written |= dict.fromkeys({key, supervisor.state_schema.keys[key].channel} & written.keys(), kept)
 
 
-def earlier_verdict(node: NodeContext, reply: str) -> str | Block | None:
-    """What the hooks made of this very reply while it was a draft, if they saw it."""
+def draft_of(node: NodeContext, reply: str) -> str | Block | None:
+    """A Block if a blocked draft went into this reply; the reply if it passed, as it is, while it was a draft."""
+    verdict = None
     for key, outcome in (each for done in node.record["iterations"] for each in done["outcomes"].items()):
-        if "screened" in outcome and reply_text(node.supervisor, key, outcome) == reply:
-            return Block(reply) if outcome["screened"] == "blocked" else reply
-    return None
+        text = reply_text(node.supervisor, key, outcome) if "screened" in outcome else None
+        if text and outcome["screened"] == "blocked" and (text in reply or node.record.get("by_merge")):
+            return Block(text)
+        verdict = reply if text == reply else verdict
+    return verdict
 
 
 def may_be_merged(node: NodeContext, intent: IntentConfig) -> bool:

@@ -56,7 +56,7 @@ def _slice(node: NodeContext, runner: IntentRunner, answer: Answer) -> dict[str,
         if not isinstance(text, str | None):
             raise ValueError(f"stream_to={streamed!r} needs text, and it gave a {type(value).__name__}")
         return {} if text is None else {streamed: text}
-    if schema is None:
+    if schema is None or (value is None and answer.text is not None):  # A nested supervisor that blocked has no data.
         return None
     if (value is None and runner.is_function) or (answer.handoffs and isinstance(value, str | None)):
         return {}

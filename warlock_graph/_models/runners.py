@@ -154,6 +154,8 @@ class SupervisorRunner(RunnableRunner):
             turn_id=ctx.idempotency_key,
         )
         result = yield from run_nested(self.unit._graph, run)
+        if result.report.status == "blocked":
+            return Answer(None, result.reply)
         data = result.data if run.supervisor.output else {key: value for key, value in result.data if value is not None}
         return Answer(data, result.reply)
 

@@ -30,12 +30,13 @@ def recall(node: NodeContext) -> Steps[None]:
         if len(found) > k and found[0].value["at"] < found[-1].value["at"]:  # This store lists the oldest first.
             found = yield from blame("The memory's store", _search(store, namespace, None, sys.maxsize))
         found.sort(key=lambda each: -each.value["at"])
-    node.update(memories=[each.value["text"] for each in found[:k]])
+    node.update(memories=[each.value["text"] for each in found[:k]], memory_namespace=list(namespace))
 
 
 def remember(node: NodeContext) -> Steps[None]:
     """The turn's id is its key, so a turn that finishes twice is remembered once. A store that fails costs no turn."""
-    turn, store, namespace = node.run_state.turn, _store(node), (yield from _namespace(node))
+    turn, store, namespace = node.run_state.turn, _store(node), tuple(node.record.get("memory_namespace", ()))
+    namespace = namespace or (yield from _namespace(node))  # The turn began before `memory` was deployed.
     text = f"User: {_storable(decode(turn['input']))}\nAssistant: {_storable(node.run_state.reply() or '')}"
     key, value = digest(turn["session_id"], turn["id"]), {"text": text, "at": turn["started"]}
     try:

@@ -25,6 +25,12 @@ class CallbackFailed(WarlockError):
     """One of the user's callbacks raised."""
 
 
+@dataclass(eq=False)
+class InlineCall:
+    depth: int
+    overlaps: bool = False
+
+
 def _no_intents(*_: Any) -> Steps[Any]:
     raise WarlockError("ctx.run() works only while a run is going on.")
 
@@ -39,7 +45,8 @@ class NodeContext:
     config: RunnableConfig
     inline: "Callable[[NodeContext, Context, str, Any], Steps[Any]]" = _no_intents
     """Does the work of `ctx.run`."""
-    inline_calls: list[Any] = field(default_factory=list)
+    inline_calls: list[str] = field(default_factory=list)
+    inline_running: list[InlineCall] = field(default_factory=list)
 
     @property
     def supervisor(self) -> SupervisorConfig:

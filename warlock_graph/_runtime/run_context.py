@@ -69,4 +69,5 @@ class RunContext:
 
     def charging(self, role: str) -> AbstractContextManager[None]:
         """Count the model calls made inside this block against `role`, and hold them to the budget."""
+        self.meter.exempt_role = "ack" if self.supervisor.ack else None
         return tracing.work(self, role, self.meter.charging(role, self.supervisor.budget, self.supervisor.prices))

@@ -105,6 +105,11 @@ class RunState:
         reply, latest_first = self.reply(), reversed(self.answers())
         return next((each.intent for each in latest_first if each == reply), self.record.get("author"))
 
+    def latest_answer(self) -> str | None:
+        """What the latest iteration's intents answered."""
+        outcomes = self.record["iterations"][-1]["outcomes"] if self.record["iterations"] else {}
+        return "\n\n".join(filter(None, (reply_text(self.supervisor, *each) for each in outcomes.items()))) or None
+
     def answers(self) -> list[IntentAnswer]:
         """The texts that could be the reply, from every iteration. An intent that handed off has not answered."""
         return [

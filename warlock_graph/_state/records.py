@@ -128,7 +128,7 @@ class RunRecord(TypedDict):
     given_back: NotRequired[list[str]]
     note: NotRequired[Any]  # From whoever gave the work back, until the next decision takes it.
     reply: NotRequired[Any]  # From `merge` or a hook.
-    merged: NotRequired[bool]  # Whether `merge` wrote it.
+    by_merge: NotRequired[bool]
     streamed: NotRequired[bool]  # Whether `merge` sent it as it came.
     message_id: NotRequired[str | None]  # Of the message that it came in.
     author: NotRequired[str | None]  # Who wrote it, before a hook rewrote it.
@@ -137,6 +137,7 @@ class RunRecord(TypedDict):
     over_budget: NotRequired[bool]
     active: NotRequired[str | None]  # The active intent, as the turn leaves it.
     memories: NotRequired[Any]  # Until the run ends.
+    memory_namespace: NotRequired[list[str]]  # Likewise. A resume may come without the context that named it.
     start: NotRequired[Any]  # The state to go back to if the run is blocked. Until the run ends.
 
 

@@ -6,13 +6,14 @@ Strongest first: a spent budget, `evaluate`, a handoff, `next`, a sticky intent,
 import time
 from collections.abc import Callable
 from dataclasses import asdict
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from langgraph.graph import END
 
 from warlock_graph._config.config import CLASSIFIER, EVALUATE, ROUTER, SupervisorConfig
 from warlock_graph._config.targets import BadTargets, Target, certain_collision, keyed, names_in, targets_of
 from warlock_graph._graph.iteration_cap import explain_cap
+from warlock_graph._graph.replies import set_reply
 from warlock_graph._models.chat_model import ChatModel
 from warlock_graph._models.choosing import NoUsableAnswer, ask_router, rung_for
 from warlock_graph._runtime.drivers import Steps
@@ -29,24 +30,33 @@ from warlock_graph.errors import (
     MaxIterationsError,
     WarlockError,
 )
+from warlock_graph.events import logger
 from warlock_graph.results import Classification, Verdict
 from warlock_graph.usage import calls_in
+
+
+class _Handoff(NamedTuple):
+    giver: str
+    to: Any
+    note: Any
+    task: Any
+    """The giver's, which goes with the work."""
 
 
 class Decider:
     """Each method leaves a decision in the run's record, or the name of the node to ask for one."""
 
-    def __init__(self, supervisor: SupervisorConfig, *openers: Callable[[NodeContext], Steps[None]]) -> None:
-        """`openers` run just before the first decision, on an input that has passed every `before` hook."""
-        self._openers = openers
+    def __init__(self, supervisor: SupervisorConfig, *preparations: Callable[[NodeContext], Steps[None]]) -> None:
+        """`preparations` run just before the first decision, on an input that has passed every `before` hook."""
+        self._preparations = preparations
         self.rungs = [rung_for(each) for each in supervisor.classifiers]
         self._router_model = supervisor.router and ChatModel(
             cast(Model, supervisor.router.model), supervisor.router.method
         )
 
     def first(self, node: NodeContext) -> Steps[None]:
-        for opener in self._openers:
-            yield from opener(node)
+        for prepare in self._preparations:
+            yield from prepare(node)
         yield from within_budget(node, self._first(node))
 
     def after_iteration(self, node: NodeContext, verdict: Verdict) -> Steps[None]:
@@ -54,6 +64,8 @@ class Decider:
         node.update(may_end=verdict.satisfied is not False, feedback=encode(verdict.feedback))
         handoffs = _handoffs(node)
         if node.record.get("over_budget"):
+            if text := node.run_state.latest_answer():  # It stands in for whatever was half done.
+                set_reply(node, text)
             decide(node, "budget", [])
         elif verdict.satisfied:
             decide(node, "evaluate", [])
@@ -111,16 +123,18 @@ class Decider:
             return node.update(decision=None, ask=CLASSIFIER)
         return (yield from self._by_route_or_router(node))
 
-    def _hand_off(self, node: NodeContext, handoffs: list[tuple[str, Any, Any]]) -> Steps[None]:
-        notes = encode("\n".join(f"{giver}: {as_text(note)}" for giver, _, note in handoffs if note) or None)
-        if named := [to for _, to, _ in handoffs if to is not None]:
-            givers = dict.fromkeys(repr(giver) for giver, to, _ in handoffs if to is not None)
-            who = f"The handoff from {' and '.join(givers)}"
-            return decide(node, "handoff", _targets(node.supervisor, named, who), note=notes)
+    def _hand_off(self, node: NodeContext, handoffs: list[_Handoff]) -> Steps[None]:
+        notes = encode("\n".join(f"{each.giver}: {as_text(each.note)}" for each in handoffs if each.note) or None)
+        if named := [each for each in handoffs if each.to is not None]:
+            who = f"The handoff from {' and '.join(dict.fromkeys(repr(each.giver) for each in named))}"
+            targets = [each.to if each.task is None else Task(each.to, each.task) for each in named]
+            return decide(node, "handoff", _targets(node.supervisor, targets, who), note=notes)
         if not node.offered and not node.supervisor.route:
             raise WarlockError("Every intent gave the work back. Add one that takes what is left.", INVALID_ROUTE)
         node.update(may_end=False, note=notes)  # Nobody has answered, so the router is not offered END.
-        return (yield from self._afresh(node))
+        yield from self._afresh(node)
+        if node.record["decision"] and not node.record["decision"]["next"] and not node.run_state.reply():
+            logger.warning("The work was given back, and `route` ended the run with no reply. Have it check ctx.ran().")
 
     def _by_route_or_router(self, node: NodeContext) -> Steps[None]:
         if node.supervisor.route is None:
@@ -198,13 +212,15 @@ def collision_error(collision: str) -> WarlockError:
     return WarlockError(f"{collision}. {fix}", STATE_COLLISION)
 
 
-def _handoffs(node: NodeContext) -> list[tuple[str, Any, Any]]:
-    """Who handed off in the latest iteration, to whom, and with what note. It records who gave the work back."""
-    outcomes = node.record["iterations"][-1]["outcomes"]
+def _handoffs(node: NodeContext) -> list[_Handoff]:
+    """Those of the latest iteration. It records who gave the work back."""
+    latest = node.record["iterations"][-1]
     handoffs = [
-        (intent_of(key), to, note) for key, each in outcomes.items() for to, note in decode(each.get("handoffs", []))
+        _Handoff(intent_of(key), to, note, decode(latest["decision"].get("tasks", {}).get(key)))
+        for key, outcome in latest["outcomes"].items()
+        for to, note in decode(outcome.get("handoffs", []))
     ]
-    if back := [giver for giver, to, _ in handoffs if to is None]:
+    if back := [each.giver for each in handoffs if each.to is None]:
         node.update(given_back=list(dict.fromkeys([*node.record.get("given_back", []), *back])))
     return handoffs
 

@@ -39,7 +39,7 @@ def finish(host: Host, node: NodeContext) -> Steps[Values]:
 
 def _send_held_reply(node: NodeContext) -> None:
     record = node.record
-    if record.get("merged"):
+    if record.get("by_merge") and not record.get("over_budget"):
         was_held, author = not record["streamed"], MERGE
     else:
         held = [key for each in record["iterations"] for key, done in each["outcomes"].items() if done.get("held")]
@@ -57,7 +57,7 @@ def _active(node: NodeContext) -> str | None:
 def _close_record(node: NodeContext) -> None:
     """Leave out what was needed only while the run went on."""
     record = node.run_state.screened().record if node.supervisor.screens_replies else node.record
-    kept = {name: value for name, value in record.items() if name not in ("start", "memories")}
+    kept = {name: value for name, value in record.items() if name not in ("start", "memories", "memory_namespace")}
     node.advance(record={**kept, "ended": time.time(), "ask": None})
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from warlock_graph._config.config import FINISH
 from warlock_graph._graph.host import Host
 from warlock_graph._graph.nodes.decide import Decider
-from warlock_graph._graph.replies import earlier_verdict, screen, set_reply, verdict_of
+from warlock_graph._graph.replies import checked_return, draft_of, screen, set_reply
 from warlock_graph._runtime.drivers import Steps, together
 from warlock_graph._runtime.limits import checked_input
 from warlock_graph._runtime.node_context import NodeContext
@@ -38,12 +38,10 @@ def before(host: Host, decider: Decider, name: str, following: str | None, node:
     return {**writes, TURN: node.run_state.turn, **node.writes_since(node.run_state.state)}
 
 
-def after(name: str, following: str, node: NodeContext) -> Steps[Values]:
-    state = node.run_state.state
+def after(name: str, following: str, node: NodeContext) -> Steps[None]:
+    node.update(ask=None if following == FINISH else following)
     if not node.record.get("blocked") and (reply := node.run_state.reply()):
-        verdict = None if "reply" in node.record else earlier_verdict(node, reply)
-        if verdict is None:
-            verdict = yield from screen(node, node.supervisor.after_nodes[name], reply)
+        verdict = yield from _check_reply(node, node.supervisor.after_nodes[name], reply)
         if isinstance(verdict, Block):
             _block(node, verdict)
         elif verdict != reply:
@@ -51,12 +49,24 @@ def after(name: str, following: str, node: NodeContext) -> Steps[Values]:
             set_reply(node, verdict)
     if following == FINISH:
         node.update(screened=True)
-    return node.writes_since(state)
+
+
+def _check_reply(node: NodeContext, middleware: Middleware, reply: str) -> Steps[str | Block | None]:
+    if (draft := draft_of(node, reply)) and (middleware.checks_drafts or isinstance(draft, Block)):
+        return draft
+    try:
+        return (yield from screen(node, middleware, reply))
+    except WarlockError as error:
+        if not (error.code == BUDGET_EXCEEDED and node.record.get("over_budget")):
+            raise
+    # No model can check it any more. What `then` said was written by no model, and anything else is withheld.
+    node.run.meter.exceeded = None
+    return reply if node.run_state.latest_answer() else None
 
 
 def _check_input(node: NodeContext, middleware: Middleware) -> Steps[Any]:
     try:
-        return verdict_of(middleware, "before", (yield from node.hook(middleware, "before")))
+        return checked_return(middleware, "before", (yield from node.hook(middleware, "before")))
     except WarlockError as error:
         budget = node.supervisor.budget
         if error.code == BUDGET_EXCEEDED and budget and budget.then:

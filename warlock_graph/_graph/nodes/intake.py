@@ -31,7 +31,7 @@ def intake(host: Host, decider: Decider, node: NodeContext) -> Steps[Values]:
         kept=encode(kept),
         thread=position,
     )
-    node.advance(turn=turn | _circumstances(run, session), record=new_run(), state=_patched(node, state), causes={})
+    node.advance(turn=turn | _optional_fields(run, session), record=new_run(), state=_patched(node, state), causes={})
     if supervisor.screens_input or supervisor.screens_replies:
         node.update(start=encode(state))
     node.emit("supervisor.starting", name=supervisor.name, session_id=turn["session_id"], turn_index=turn["index"])
@@ -40,7 +40,7 @@ def intake(host: Host, decider: Decider, node: NodeContext) -> Steps[Values]:
     return {**writes, TURN: node.run_state.turn, **node.writes_since(supervisor.state_schema.read(node.values))}
 
 
-def _circumstances(run: RunContext, session: SessionRecord | None) -> Any:
+def _optional_fields(run: RunContext, session: SessionRecord | None) -> Any:
     """The optional fields of the turn's record."""
     active = session.get("active") if session else None
     fields = {

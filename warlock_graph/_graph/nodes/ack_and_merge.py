@@ -1,4 +1,4 @@
-"""What speaks for the whole team: `ack` as the run starts, and `merge` as it ends."""
+"""Text from the whole team: `ack` as the run starts, and `merge` as it ends."""
 
 from collections.abc import Callable
 from typing import Any
@@ -27,13 +27,13 @@ _ACK_HEAD_START = 0.02
 Prompt = Callable[[object, Context], list[BaseMessage]]
 
 
-class _Speaker:
+class _Writer:
     """A model, an `Agent` or a function of `ctx` that gives text."""
 
     def __init__(self, role: str, declared: Any, prompt: Prompt) -> None:
         declared = Agent(declared) if isinstance(declared, Runnable | str) else declared
         self._role, self._prompt = role, prompt
-        self._speaker = AgentCaller(declared) if isinstance(declared, Agent) else declared
+        self._writer = AgentCaller(declared) if isinstance(declared, Agent) else declared
 
     def _say(self, node: NodeContext, config: RunnableConfig) -> Steps[str | None]:
         var_child_runnable_config.set(config)
@@ -44,13 +44,13 @@ class _Speaker:
         return said and str.__str__(said)
 
     def _ask(self, ctx: Context, config: RunnableConfig) -> Steps[Any]:
-        if not isinstance(self._speaker, AgentCaller):
-            said = yield from call(self._speaker, ctx)
+        if not isinstance(self._writer, AgentCaller):
+            said = yield from call(self._writer, ctx)
             return answer_text(said) if isinstance(said, BaseMessage) else said
-        return (yield from self._speaker.run(self._prompt(self._speaker.agent.system_prompt, ctx), config)).value
+        return (yield from self._writer.run(self._prompt(self._writer.agent.system_prompt, ctx), config)).value
 
 
-class Ack(_Speaker):
+class Ack(_Writer):
     def __init__(self, supervisor: SupervisorConfig) -> None:
         super().__init__(
             "ack",
@@ -59,20 +59,22 @@ class Ack(_Speaker):
         )
 
     def __call__(self, node: NodeContext) -> Steps[None]:
-        if self._speaker is not None and node.run.events.wants("supervisor.ack"):
-            waits = 0.0 if isinstance(self._speaker, AgentCaller) else _ACK_HEAD_START
+        if self._writer is not None and node.run.events.wants("supervisor.ack"):
+            waits = 0.0 if isinstance(self._writer, AgentCaller) else _ACK_HEAD_START
             yield from in_background(self._send(node), waits)
 
     def _send(self, node: NodeContext) -> Steps[None]:
         try:
             said = yield from self._say(node, node.config)
-            if said and isinstance(text := (yield from screen_all(node, said)), str):
+            if said and isinstance(
+                text := (yield from screen_all(node, said, node.supervisor.after_nodes.values())), str
+            ):
                 node.emit("supervisor.ack", text=text)
         except Exception as error:
             logger.warning("No ack was sent: it raised %s.", type(error.__cause__ or error).__name__)
 
 
-class Merge(_Speaker):
+class Merge(_Writer):
     def __init__(self, supervisor: SupervisorConfig) -> None:
         super().__init__(MERGE, supervisor.merge, lambda prompt, ctx: merge_prompt(prompt, ctx.input, ctx.answers))
 
@@ -85,7 +87,7 @@ class Merge(_Speaker):
             with stream.opened() as config:
                 if (text := (yield from self._say(node, config))) is None:
                     raise WarlockError("`merge` gave no reply. Have it return text.")
-                node.update(merged=True, streamed=stream.is_live, message_id=stream.finish(text))
+                node.update(by_merge=True, streamed=stream.is_live, message_id=stream.finish(text))
             node.supervisor.results_in_use.update(each.intent for each in answers)
             set_reply(node, text)
         node.update(ask=node.supervisor.ending[1])
