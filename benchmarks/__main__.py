@@ -6,7 +6,7 @@ import platform
 import sys
 from importlib.metadata import version
 
-from benchmarks import capacity, conversation, growth, hostile_text, overhead, tokens, transcripts
+from benchmarks import capacity, conversation, growth, hostile_text, overhead, streams, tokens, transcripts
 from benchmarks.throwaway_postgres import HOW_TO_GET, ThrowawayPostgres, find_binaries
 
 MEASURES = {
@@ -26,6 +26,7 @@ MEASURES = {
         transcripts.large_image,
         transcripts.expiry,
         hostile_text.hostile_text,
+        streams.open_streams,
         overhead.import_time,
         tokens.routing_cost,
         conversation.long_talk,

@@ -52,7 +52,10 @@ def test_a_mistake_gets_one_line(cli, arguments, said):
         ("\nimport not_installed", "at broken.py, line 2: ModuleNotFoundError"),
         ("def (", "broken.py, line 1"),
         ("raise SystemExit(0)", "SystemExit"),
-        ("import warlock_graph\nwarlock_graph.Supervisor(name='a', intents={})", "line 2: `intents` should"),
+        (
+            "import warlock_graph\nwarlock_graph.Supervisor(name='a', intents={})",
+            "line 2: Supervisor's `intents` should",
+        ),
     ],
 )
 @pytest.mark.parametrize("target", ["broken:x", "broken.py:x"])

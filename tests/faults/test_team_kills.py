@@ -4,7 +4,7 @@ import psycopg
 import pytest
 
 from tests.faults.workers import CLEAN, SHORT_LEASE, eventually
-from warlock_graph import END, Agent, Intent, Orchestrator, Task
+from warlock_graph import END, Agent, Intent, Orchestrator, Redact, Task
 from warlock_graph.testing import ScriptedModel, tool_call
 
 
@@ -41,12 +41,17 @@ def saved_results(dsn):
         ).fetchone()[0]
 
 
-def test_a_kill_among_five_tasks_repeats_only_the_unfinished_one_with_the_same_key(spawn, dsn, runs):
-    victim = spawn(dsn, researchers, stop_at="c", lease=SHORT_LEASE).send("hi").stopped()
+def redacting_researchers(at, record, **options):
+    return researchers(at, record, middleware=[Redact("credit_card")], **options)
+
+
+@pytest.mark.parametrize("bot", [researchers, redacting_researchers])
+def test_a_kill_among_five_tasks_repeats_only_the_unfinished_one_with_the_same_key(spawn, dsn, runs, bot):
+    victim = spawn(dsn, bot, stop_at="c", lease=SHORT_LEASE).send("hi").stopped()
     eventually(lambda: saved_results(dsn) == 4)
     victim.kill()
 
-    result = spawn(dsn, researchers).turn("hi")
+    result = spawn(dsn, bot).turn("hi")
 
     assert (result.outcome, result.reply.split()) == (CLEAN, list("abcde"))
     assert runs("hi") == {"a": 1, "b": 1, "c": 2, "d": 1, "e": 1}

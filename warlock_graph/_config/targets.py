@@ -10,6 +10,7 @@ from langgraph.graph import END
 from warlock_graph._config.config import SupervisorConfig
 from warlock_graph._state.records import intent_of
 from warlock_graph.declarations import Task
+from warlock_graph.errors import STATE_COLLISION, WarlockError
 
 Target = str | Task
 
@@ -89,3 +90,8 @@ def certain_collision(supervisor: SupervisorConfig, targets: Sequence[Target]) -
     if len(targets) < 2:
         return None
     return first_collision(supervisor, {key: supervisor.intents[intent_of(key)].required for key in keyed(targets)})
+
+
+def collision_error(collision: str) -> WarlockError:
+    fix = "Run them one after the other, give them separate keys, or give the key a reducer in state_schema."
+    return WarlockError(f"{collision}. {fix}", STATE_COLLISION)

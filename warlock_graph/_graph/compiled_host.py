@@ -53,6 +53,7 @@ class CompiledHost(Host):
             run.meter = self._meters.of(run.run_id, values[RUN]["usage"])
         run.session_id = runtime.execution_info.thread_id if runtime.execution_info else None
         run.history, run.attachments = history_and_attachments(values, values.get(TURN, {}).get("thread"))
+        run.attachments = self._supervisor.redacted(run.attachments)
         run.input = decode(values[TURN]["input"]) if TURN in values else None
         return run
 

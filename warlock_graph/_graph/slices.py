@@ -6,8 +6,7 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
-from warlock_graph._config.targets import first_collision
-from warlock_graph._graph.nodes.decide import collision_error
+from warlock_graph._config.targets import collision_error, first_collision
 from warlock_graph._models.answers import Answer
 from warlock_graph._models.chat_model import parse_object
 from warlock_graph._models.runners import IntentRunner

@@ -111,6 +111,7 @@ def accept(run: RunContext) -> RunnableConfig:
         raise invalid("`config` must be a RunnableConfig, such as {'tags': ['a']}.")
     run.input, run.attachments = checked_input(run.input)
     if run.supervisor.screens_input:
+        run.attachments = run.supervisor.redacted(run.attachments)  # Hooks rewrite only the input's text.
         _ = run.input_key
     run.history, run.patch = to_messages(run.history), checked_patch(run.supervisor.state_schema, run.patch)
     is_limited = any("recursion_limit" in (each or {}) for each in (run.config, var_child_runnable_config.get()))

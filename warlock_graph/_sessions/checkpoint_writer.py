@@ -6,7 +6,7 @@ made again, so the writer holds them in memory, and writes where a crash would o
 
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -16,11 +16,12 @@ from langgraph.checkpoint.base import Checkpoint, CheckpointMetadata, empty_chec
 from warlock_graph._langgraph import INTERRUPT, without_empty_channels
 from warlock_graph._runtime.drivers import Steps
 from warlock_graph._runtime.run_context import RunContext
+from warlock_graph._runtime.run_state import reply_text
 from warlock_graph._sessions import latest_checkpoint as labels
 from warlock_graph._sessions.latest_checkpoint import CRASHED, IDLE, PAUSED
 from warlock_graph._sessions.session_writer import Saves, SessionWriter
 from warlock_graph._sessions.store import Put, PutWrites, address
-from warlock_graph._state.records import OUTCOMES, RUN, TURN, RunRecord, TurnRecord, digest, dispatched
+from warlock_graph._state.records import OUTCOMES, RUN, TURN, OutcomeRecord, RunRecord, TurnRecord, digest, dispatched
 from warlock_graph.errors import CANCELLED, WarlockError
 from warlock_graph.usage import calls_in
 
@@ -129,7 +130,7 @@ class CheckpointWriter:
         calls, self._calls = self._calls, max(self._calls, calls_in(record["usage"]))
         if OUTCOMES in values:  # Their results. Only `evaluate`'s own model calls are left to notice.
             self._calls = max(self._calls, *(calls_in(each["usage"]) for each in values[OUTCOMES].values()))
-            return not screens_replies
+            return not self._awaits_screening(values[OUTCOMES])
         if fans_out := decision is not None and len(dispatched(decision)) > 1:
             self._fan_outs.add(put.checkpoint["id"])
         if not self.has_begun:  # The turn's input.
@@ -147,7 +148,8 @@ class CheckpointWriter:
         if not self._run.screened:
             return []
         self.session.side_rows, earlier = True, []
-        if self._run.supervisor.screens_replies:
+        results = dict(put.writes).get(OUTCOMES) if isinstance(put, PutWrites) and not namespace_of(put) else None
+        if self._awaits_screening(results):
             if not _is_tool_step(put):
                 self._unscreened.append(put)
                 return []
@@ -159,6 +161,15 @@ class CheckpointWriter:
             self._noted_calls = calls
             saves.append(self._note("spent"))
         return saves
+
+    def _awaits_screening(self, outcomes: Mapping[str, OutcomeRecord] | None) -> bool:
+        """Whether results may hold a reply that no `after` hook has seen. Of a nested graph's, that is not known."""
+        supervisor = self._run.supervisor
+        if not supervisor.screens_replies or outcomes is None:
+            return supervisor.screens_replies
+        drafts_will_do = all(each.checks_drafts for each in supervisor.after_nodes.values())
+        unseen = (key for key, each in outcomes.items() if not (drafts_will_do and "screened" in each))
+        return any(reply_text(supervisor, key, outcomes[key]) or "updates" in outcomes[key] for key in unseen)
 
     def _lasting(self) -> Saves:
         """Of what was held back, the part that outlives its step: a nested graph's memory between calls."""

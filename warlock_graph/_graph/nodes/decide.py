@@ -11,7 +11,15 @@ from typing import Any, NamedTuple, cast
 from langgraph.graph import END
 
 from warlock_graph._config.config import CLASSIFIER, EVALUATE, ROUTER, SupervisorConfig
-from warlock_graph._config.targets import BadTargets, Target, certain_collision, keyed, names_in, targets_of
+from warlock_graph._config.targets import (
+    BadTargets,
+    Target,
+    certain_collision,
+    collision_error,
+    keyed,
+    names_in,
+    targets_of,
+)
 from warlock_graph._graph.iteration_cap import explain_cap
 from warlock_graph._graph.replies import set_reply
 from warlock_graph._models.chat_model import ChatModel
@@ -25,7 +33,6 @@ from warlock_graph.declarations import Model, Task
 from warlock_graph.errors import (
     BUDGET_EXCEEDED,
     INVALID_ROUTE,
-    STATE_COLLISION,
     UNSATISFIED,
     MaxIterationsError,
     WarlockError,
@@ -205,11 +212,6 @@ def sticky_answerers(node: NodeContext) -> list[str]:
         if not each["error"] and all(to for to, _ in decode(each.get("handoffs", [])))
     )
     return [name for name in dict.fromkeys(map(intent_of, kept)) if name in node.supervisor.sticky]
-
-
-def collision_error(collision: str) -> WarlockError:
-    fix = "Run them one after the other, give them separate keys, or give the key a reducer in state_schema."
-    return WarlockError(f"{collision}. {fix}", STATE_COLLISION)
 
 
 def _handoffs(node: NodeContext) -> list[_Handoff]:

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from warlock_graph._config.config import EVALUATE
-from warlock_graph._config.targets import first_collision
-from warlock_graph._graph.nodes.decide import Decider, collision_error, within_budget
+from warlock_graph._config.targets import collision_error, first_collision
+from warlock_graph._graph.nodes.decide import Decider, within_budget
 from warlock_graph._graph.slices import fold_shared_keys, set_keys
 from warlock_graph._models.answers import is_numbered
 from warlock_graph._runtime.drivers import Steps
