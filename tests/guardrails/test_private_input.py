@@ -72,6 +72,17 @@ def test_nor_from_an_attached_text(location, watch):
     assert watch.leaks(result) == [] and CARD not in dump(location)
 
 
+@pytest.mark.parametrize("allowed", [True, False])
+def test_an_attached_text_is_not_stored_on_the_way_or_when_a_guard_blocks_first(allowed, location):
+    document, stored = {"type": "text-plain", "text": MESSAGE, "mime_type": "text/plain"}, []
+    middleware = [Guard(lambda text: allowed, reply="No."), Redact("credit_card")]
+    with open_store(location) as store:
+        bot = airline(echo(), lambda ctx: stored.append(dump(location)), middleware=middleware, checkpointer=store)
+        bot.execute(HumanMessage(["See", document]), session_id="ada").raise_for_error()
+        stored.append(dump(location))
+    assert MARK in stored[0] and not any(CARD in each for each in stored)
+
+
 def crash(location):
     airline(echo(), lambda ctx: die(), checkpointer=open_store(location, lease_seconds=SHORT_LEASE)).execute(
         MESSAGE, session_id="ada", turn_id="t1"
