@@ -11,9 +11,7 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 .PHONY: demo test check score serve studio bench soak
 
 demo: $(VENV)/has-library
-	@$(BIN)/python -m examples.support_triage
-	@echo; echo "== A session that outlives its process =="
-	@$(BIN)/python -m examples.refund_bot
+	@$(BIN)/python -m examples.demo
 
 test: $(VENV)/has-dev
 	@$(BIN)/python -c "from warlock_adapters.embeddings import LocalEmbeddings as E; E().embed_query('hi')" \

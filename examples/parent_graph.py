@@ -3,23 +3,17 @@
 python -m examples.parent_graph ["a message" ...]       needs OPENAI_API_KEY
 """
 
-import argparse
 import re
-import sys
 from typing import Any, Literal
 
 from langchain.agents import create_agent
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import HumanMessage
-from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 
-from examples.models import chat_models
-from examples.printing import say
-from examples.support_triage import DEMO_MESSAGE, support
+from examples.support_triage import support
 
 PARCELS = {"P-100": "out for delivery today", "P-200": "held at the depot in Leeds"}
 
@@ -42,18 +36,7 @@ def build(model: BaseChatModel) -> CompiledStateGraph[MessagesState, Any, Messag
     return app.compile(checkpointer=InMemorySaver())
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description="Talk to an app that has a supervisor as one of its nodes.")
-    parser.add_argument("messages", nargs="*", default=["Where is parcel P-200?", DEMO_MESSAGE], help="one per turn")
-    arguments = parser.parse_args()
-    if (models := chat_models()) is None:
-        sys.exit("This example needs OPENAI_API_KEY, because its shipping specialist is a model with tools.")
-    app, thread = build(models.strong), RunnableConfig(configurable={"thread_id": "demo"})
-    for message in arguments.messages:
-        say("Message:", message)
-        say("Reply:", app.invoke({"messages": [HumanMessage(message)]}, thread)["messages"][-1].text)
-    return 0
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    from examples.demo import run_parent_graph
+
+    run_parent_graph()

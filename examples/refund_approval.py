@@ -3,26 +3,16 @@
 python -m examples.refund_approval ["a message"] [--reject]
 """
 
-import argparse
-import sys
-import tempfile
-from collections.abc import MutableMapping
 from decimal import Decimal
-from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from langgraph.types import interrupt
 from pydantic import BaseModel
 
-from examples.printing import say, show
-from examples.refund_bot import ORDERS, Order, order_named
-from warlock_adapters.sqlite import SqliteCheckpointer
+from examples.shop import ORDERS, Order, Payments, find_order, order_named
 from warlock_graph import END, Context, Intent, Orchestrator
 
 LIMIT = Decimal(100)
-
-Payments = MutableMapping[str, Decimal]
-"""Stands in for a payment provider: the amounts paid, by idempotency key."""
 
 
 class Claim(BaseModel):
@@ -46,7 +36,7 @@ class Paid(BaseModel):
 
 
 def lookup(ctx: Context) -> Found:
-    return Found(order=next((each for each in ORDERS if each.id == order_named(ctx)), None))
+    return Found(order=find_order(order_named(ctx.input)))
 
 
 def route(ctx: Context) -> str:
@@ -76,9 +66,9 @@ def answer(ctx: Context) -> str:
     return f"I have refunded ${claim.order.total} for order {claim.order.id}."
 
 
-def build(payments: Payments, checkpointer: SqliteCheckpointer | None = None) -> Orchestrator:
+def build(payments: Payments, checkpointer: Any = None) -> Orchestrator:
     def pay(ctx: Context) -> Paid:
-        payments.setdefault(ctx.idempotency_key, ctx.state.order.total)  # After a crash, the key is the same.
+        payments.refund(ctx.state.order, ctx.idempotency_key)  # After a crash, the key is the same.
         return Paid(refunded=[*ctx.state.refunded, ctx.state.order.id])
 
     return Orchestrator(
@@ -97,30 +87,9 @@ def build(payments: Payments, checkpointer: SqliteCheckpointer | None = None) ->
     )
 
 
-graph = build({}).compile()
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(description=f"A refund that waits for approval above ${LIMIT}.")
-    parser.add_argument("message", nargs="?", default="Please refund order A-7712.")
-    parser.add_argument("--reject", action="store_true", help="answer the approval request with a no")
-    arguments = parser.parse_args()
-    print("No model is in use: plain functions do the work.")
-    say("Message:", arguments.message)
-    payments: Payments = {}
-    with tempfile.TemporaryDirectory() as folder:
-        with SqliteCheckpointer(Path(folder, "refunds.db")) as store:
-            result = build(payments, store).execute(arguments.message, session_id="demo")
-        for question in result.interrupts:
-            given = "reject" if arguments.reject else "approve"
-            say("Paused:", question.value["question"])
-            say("Answer:", given)
-            with SqliteCheckpointer(Path(folder, "refunds.db")) as store:  # As another process would, days later.
-                result = build(payments, store).resume("demo", answers={question.id: given}) or result
-    show(result)
-    say("Paid:", f"${sum(payments.values())}")
-    return int(result.error is not None)
-
+graph = build(Payments()).compile()
 
 if __name__ == "__main__":
-    sys.exit(main())
+    from examples.demo import run_refund_approval
+
+    run_refund_approval()

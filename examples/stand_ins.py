@@ -3,8 +3,10 @@
 import re
 from typing import Any
 
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import BaseMessage, ToolMessage
 
+from examples.shop import asks_for_refund, says
+from warlock_graph import Context
 from warlock_graph.testing import ModelRequest, ScriptedModel, tool_call
 
 LABEL = "[stand-in, no model]"
@@ -52,3 +54,40 @@ def _asked(request: ModelRequest) -> str:
 
 
 airline_stand_in, research_stand_in = ScriptedModel(_airline), ScriptedModel(_research)
+
+
+def classify_request(ctx: Context) -> dict[str, str]:
+    if asks_for_refund(ctx.input):
+        return {"category": "refund"}
+    if says(ctx.input, r"where|ship|deliver|track|arriv"):
+        return {"category": "shipping"}
+    return {"category": ctx.state.category or "other"}  # "And A-7712?" carries on with the same question.
+
+
+def compose_reply(ctx: Context) -> str:
+    return f"{LABEL} {_about_the_order(ctx)}"
+
+
+def _about_the_order(ctx: Context) -> str:
+    case, order = ctx.state, ctx.state.order
+    if order is None and case.order_id is not None:
+        return f"I cannot find order {case.order_id}. Could you check the number?"
+    if order is None:
+        return "Which order is this about? Its number looks like A-1234."
+    about = f"Order {order.id} ({order.item}, ${order.total}) is {order.status}"
+    if order.id in case.refunded:
+        about = f"Order {order.id} ({order.item}, ${order.total}) has been refunded"
+    if case.category == "other" and says(ctx.input, "address"):
+        return f"{about}. You can change your address under Account > Addresses, until an order ships."
+    if case.category != "refund":
+        return f"{about}."
+    if not case.refundable:
+        return f"{about}, so it can no longer be refunded."
+    if order.id not in case.refunded:
+        return f"{about}, so it can be refunded. Shall I go ahead?"
+    return f"I have refunded ${order.total} for order {order.id}. It takes 3 to 5 business days to reach your card."
+
+
+def list_requests(messages: list[BaseMessage]) -> str:
+    """A summarizer that needs no model: the end of what the customer has said."""
+    return "Earlier, the customer said: " + " ".join(each.text for each in messages if each.type == "human")[-500:]

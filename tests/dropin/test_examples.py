@@ -1,9 +1,11 @@
+import runpy
 import sys
 from decimal import Decimal
 
 import pytest
 
 from examples import orchestrator_tool, parent_graph, refund_approval, refund_bot
+from examples.shop import Payments
 from tests.dropin.helpers import THREAD, say
 from tests.support.openai_server import OpenAIServer, call_tool
 from warlock_graph.testing import ScriptedModel, tool_call
@@ -16,7 +18,7 @@ def main(monkeypatch, capsys, tmp_path):
         monkeypatch.setattr(sys, "argv", [example.__name__, *arguments])
         for name, value in environment.items():
             monkeypatch.setenv(name, value)
-        assert example.main() == 0
+        runpy.run_path(example.__file__, run_name="__main__")
         return capsys.readouterr().out
 
     return run
@@ -79,13 +81,13 @@ def test_the_approval_example_pays_only_what_is_small_or_approved(main, argument
 
 
 def test_an_unclear_answer_asks_again_and_a_second_request_pays_nothing(form):
-    payments = {}
+    payments = Payments()
     desk = form(refund_approval.build(payments))
     result = desk.execute("Refund A-7712", session_id="s")
     for given in ("maybe", True, {"approve": True}, "approve"):
-        assert payments == {}
+        assert payments.paid == {}
         (question,) = result.interrupts
         result = desk.resume("s", answers={question.id: given})
     assert result.reply == "I have refunded $249.00 for order A-7712."
     assert "already" in desk.execute("Refund A-7712", session_id="s").reply
-    assert list(payments.values()) == [Decimal("249.00")]
+    assert list(payments.paid.values()) == [Decimal("249.00")]

@@ -6,6 +6,8 @@ import sys
 import pytest
 
 from examples.refund_bot import build
+from examples.shop import Payments
+from examples.stand_ins import LABEL
 from tests.support.openai_server import OpenAIServer
 from tests.support.processes import ROOT
 
@@ -13,30 +15,41 @@ EVERYTHING = ["classify", "lookup", "decide", "compose"]
 
 
 @pytest.fixture
-def say(form):
-    bot = form(build())
+def payments():
+    return Payments()
+
+
+@pytest.fixture
+def say(form, payments):
+    bot = form(build(payments=payments))
 
     def turn(message, **options):
         result = bot.execute(message, session_id="s", **options)
         result.raise_for_error()
-        return [name for (name,) in result.report.path], result.reply
+        return [name for (name,) in result.report.path], result.reply.removeprefix(f"{LABEL} ")
 
     return turn
 
 
-def story(folder, env):
-    line, env = [sys.executable, "-m", "examples.refund_bot"], os.environ | env | {"PYTHONPATH": str(ROOT)}
+def story(folder, env, module="examples.refund_bot"):
+    line, env = [sys.executable, "-m", module], os.environ | env | {"PYTHONPATH": str(ROOT)}
     done = subprocess.run(line, cwd=folder, env=env, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert re.findall(r"Path: +(.*)", done.stdout) == [" -> ".join(EVERYTHING), "compose", "compose", "compose"]
+    paths = [" -> ".join(EVERYTHING), "pay -> compose", "compose", "compose"]
+    assert re.findall(r"Path: +(.*)", done.stdout)[-4:] == paths
     return done.stdout
 
 
 @pytest.mark.parametrize("store", ["sqlite", "postgres"])
-def test_the_story_survives_its_kill(store, tmp_path, request):
-    printed = story(tmp_path, {"DATABASE_URL": request.getfixturevalue("dsn")} if store == "postgres" else {})
-    assert "A-7711" in printed.partition("was killed")[2]
-    assert "became one memo" in printed
+def test_the_demo_kills_the_bot_just_after_it_pays_and_the_refund_happens_once(store, tmp_path, request):
+    env = {"DATABASE_URL": request.getfixturevalue("dsn")} if store == "postgres" else {}
+    before, _, after = story(tmp_path, env, "examples.demo").partition("was killed (exit code -9)")
+    assert "billing + tech -> resolver" in before
+    (key,) = re.findall(r"key (\S+): \$59.90 is paid\s+-- That process", before)
+    assert re.findall(r"key (\S+): (\w+ \w+)", after) == [(key, "already paid")]
+    assert "I have refunded $59.90 for order A-7711" in after
+    assert after.endswith("got 2 requests, and made 1 refund: $59.90.\n")
+    assert "became one memo" in after
     assert list(tmp_path.iterdir()) == []
 
 
@@ -46,11 +59,18 @@ def test_with_a_key_the_story_uses_models(tmp_path):
     assert sum(request.schema is not None for request in server.requests) == 1
 
 
-def test_a_follow_up_only_composes_and_gets_a_new_reply(say):
-    path, first = say("I would like a refund for order A-7711.")
-    assert path == EVERYTHING
-    path, second = say("Yes please. How long does the refund take?")
-    assert (path, second != first, "business days" in second) == (["compose"], True, True)
+def test_the_declaration_has_no_findings():
+    assert build().check() == []
+
+
+def test_only_a_yes_to_an_offer_pays_and_only_once(say, payments):
+    assert say("Yes, I would like a refund for order A-7711.")[0] == EVERYTHING
+    assert (say("No, wait.")[0], payments.paid) == (["compose"], {})
+    path, reply = say("Yes please. How long does the refund take?")
+    assert (path, "business days" in reply) == (["pay", "compose"], True)
+    assert say("Yes")[0] == ["compose"]
+    say("Refund A-7712")
+    assert (say("Yes")[0], len(payments.paid)) == (["compose"], 1)
 
 
 @pytest.mark.parametrize("message", ["Where is order A-7712?", "Hello there"])
