@@ -62,7 +62,8 @@ class Guard(Middleware):
         self.checks_reply = on == "output"
 
     def before(self, ctx: Context) -> Steps[Block | None]:
-        return self._judge(as_text(ctx.input))
+        attached = (each["text"] for each in ctx.attachments if isinstance(each.get("text"), str))
+        return self._judge("\n\n".join([as_text(ctx.input), *attached]))
 
     def after(self, ctx: Context, reply: str) -> Steps[Block | None]:
         return self._judge(reply)
@@ -70,8 +71,9 @@ class Guard(Middleware):
     def _judge(self, text: str) -> Steps[Block | None]:
         check = self._check
         allowed = yield from self._ask(check, text) if isinstance(check, ChatModel) else call(check, text)
-        if allowed is None:  # Most likely a missing `return`, which would block every message and say nothing.
-            raise TypeError("A Guard's function gave None. Return True to let the text pass, or False to block it.")
+        if allowed not in (True, False):  # Most objects are true, whatever they mean to say.
+            kind = "None" if allowed is None else f"a {type(allowed).__name__}"
+            raise TypeError(f"A Guard's function gave {kind}. Return True to let the text pass, or False to block it.")
         return None if allowed else Block(self.reply)
 
     def _ask(self, model: ChatModel, text: str) -> Steps[bool]:

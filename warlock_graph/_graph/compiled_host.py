@@ -3,7 +3,7 @@
 import asyncio
 import threading
 from collections import OrderedDict
-from typing import Any
+from typing import Any, cast
 from uuid import uuid4
 
 from langchain_core.runnables import RunnableConfig
@@ -32,7 +32,7 @@ from warlock_graph._state.encoding import as_text, decode, encode, plain, scrub
 from warlock_graph._state.records import RUN, SESSION, TURN, MemoRecord, ThreadPosition, Values
 from warlock_graph.errors import ORCHESTRATOR_CONFIG, WarlockError
 from warlock_graph.events import COMPLETED
-from warlock_graph.usage import Counts, calls_in
+from warlock_graph.usage import Counts, added, calls_in
 
 _MOST_METERS = 4096
 
@@ -51,6 +51,7 @@ class CompiledHost(Host):
         if TURN in values and values[RUN]["ended"] is None:
             run.run_id = run.turn_id = values[TURN]["id"]
             run.meter = self._meters.of(run.run_id, values[RUN]["usage"])
+            run.meter.earlier = _spent(values)
         run.session_id = runtime.execution_info.thread_id if runtime.execution_info else None
         run.history, run.attachments = history_and_attachments(values, values.get(TURN, {}).get("thread"))
         run.attachments = self._supervisor.redacted(run.attachments)
@@ -78,6 +79,7 @@ class CompiledHost(Host):
         sent = {name: values[name] for name, key in state_schema.keys.items() if key.is_input and name in values}
         run.patch, run.turn_id = checked_patch(state_schema, sent), uuid4().hex
         run.run_id, run.meter = run.turn_id, self._meters.of(run.turn_id, {})
+        run.meter.earlier = _spent(values)
         run.history, run.attachments = history_and_attachments(values, position)
         check_size(run.attachments, "message", only_json=False, limit=MAX_MESSAGE_BYTES)
         return position
@@ -100,6 +102,7 @@ class CompiledHost(Host):
             memo = compactor and (yield from _compact(compactor, node))
             writes[SESSION] |= {"memo": memo or writes[SESSION]["memo"], "output_only": list(changed)}
             writes |= node.writes_since(node.run_state.state)  # The summarizer's usage.
+            writes[SESSION]["spent"] = added(_spent(node.values), node.record["usage"])
         result = node.run_state.result()
         writes |= _output_keys(node, changed) | reply_message(node)
         if self.report_key is not None:
@@ -130,6 +133,10 @@ class _Meters:
     def forget(self, run_id: str) -> None:
         with self._lock:
             self._by_run.pop(run_id, None)
+
+
+def _spent(values: Values) -> Counts:
+    return cast(Counts, values.get(SESSION, {}).get("spent", {}))
 
 
 def _compact(compactor: Compactor, node: NodeContext) -> Steps[MemoRecord | None]:

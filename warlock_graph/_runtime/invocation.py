@@ -92,10 +92,16 @@ def error_reply(run: RunContext, error: WarlockError) -> Steps[str | None]:
     for middleware in reversed(run.supervisor.middleware):
         try:
             if (text := (yield from node.hook(middleware, "on_error", error))) is not None:
-                return as_text(text)
+                return _filtered(run, as_text(text))
         except WarlockError as failure:  # The run's own error says more.
             logger.warning("%s.on_error raised %s.", type(middleware).__name__, type(failure.__cause__).__name__)
     return None
+
+
+def _filtered(run: RunContext, text: str) -> str:
+    for stream in filter(None, (each.stream_filter() for each in run.supervisor.after_nodes.values())):
+        text = stream.feed(text) + stream.flush()
+    return text
 
 
 def emit_error(run: RunContext, error: WarlockError, shown: str | None) -> None:

@@ -5,12 +5,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 from uuid import uuid4
 
+from warlock_graph._graph.nodes.hooks import screen_input
 from warlock_graph._models.approvals import fitted_answer
 from warlock_graph._runtime.drivers import Steps, call
 from warlock_graph._runtime.invocation import emit_result, result_of
 from warlock_graph._runtime.limits import check_id, check_size
 from warlock_graph._runtime.node_context import NodeContext, blame
 from warlock_graph._runtime.run_context import RunContext
+from warlock_graph._runtime.run_state import RunState
 from warlock_graph._sessions.admission import Action, CallKind, admit
 from warlock_graph._sessions.histories import exchanges_for
 from warlock_graph._sessions.latest_checkpoint import LatestCheckpoint
@@ -20,7 +22,9 @@ from warlock_graph._sessions.summaries import OWN_HISTORY, summarize
 from warlock_graph._sessions.transcript import StoredTranscript
 from warlock_graph._sessions.turn_runner import TurnRunner
 from warlock_graph._sessions.waiting import STORE_GRACE_SECONDS
+from warlock_graph._state.encoding import as_text
 from warlock_graph._state.records import digest
+from warlock_graph.declarations import Block
 from warlock_graph.errors import SESSION_BUSY, SESSION_PAUSED, WarlockError, invalid
 from warlock_graph.events import logger
 from warlock_graph.results import Question, TurnResult
@@ -126,8 +130,12 @@ class SessionCall:
         """Do what `on_paused` says a new message does."""
         run, on_paused, self._questions = turn.run, self.session.settings.config.on_paused, turn.latest.questions
         answers: Any = {} if on_paused == "refuse" else None
+        heard = replace(run)  # If the message becomes a turn of its own, its hooks run there on it as it was sent.
         if callable(on_paused):
-            asking = call(on_paused, run.supervisor.redacted(run.input), turn.latest.questions)
+            if (block := (yield from run.deadline.limit(_screen(heard, turn.latest)))) is not None:
+                result = replace(result_of(heard, status="blocked"), reply=block.reply)
+                return self.session.turn_result(result, run.turn_id, turn.latest.next_index, interrupts=self._questions)
+            asking = call(on_paused, heard.input, turn.latest.questions)
             answers = yield from run.deadline.limit(blame("`on_paused`", asking))
             _check_answers(answers, "What `on_paused` returns")
         if answers is None:
@@ -138,7 +146,11 @@ class SessionCall:
             raise WarlockError("The session is waiting for an answer. Call resume() or abandon().", SESSION_PAUSED)
         if run.patch or run.attachments:
             logger.warning("A message was taken for an answer, so its state patch and attachments were not used.")
-        return (yield from self._summarized(turn, turn.carry_on(self._fitted(turn.latest, answers), from_message=True)))
+        return (
+            yield from self._summarized(
+                turn, turn.carry_on(self._fitted(turn.latest, answers), said=as_text(heard.input))
+            )
+        )
 
     def _is_allowed(self, latest: LatestCheckpoint, answers: Mapping[str, Any]) -> Steps[bool]:
         for question in latest.questions:
@@ -152,6 +164,9 @@ class SessionCall:
         if stale := [key for key in answers if key not in asked]:
             raise invalid(f"{stale[0]!r:.80} is not an open question, so nothing ran. The open ones are {list(asked)}.")
         redacted = self.session.supervisor.redacted
+        edits = (each["args"] for each in answers.values() if isinstance(each, Mapping) and "args" in each)
+        if any(redacted(each) != each for each in edits):
+            raise invalid("`Redact` would change these edited arguments, and nobody approved that call. Nothing ran.")
         fitted = {key: fitted_answer(asked[key], redacted(answer)) for key, answer in answers.items()}
         self._questions = []
         return fitted
@@ -172,6 +187,17 @@ class SessionCall:
         ctx = NodeContext(run, run.run_state, {}, run.config or {}).context()
         was_taken = yield from settings.compactor.hand_over(run, result.compaction, ctx)
         return replace(result, compaction=None) if was_taken or settings.config.transcript else result
+
+
+def _screen(run: RunContext, latest: LatestCheckpoint) -> Steps[Block | None]:
+    """A message that may be taken for an answer passes the `before` hooks, as any other does."""
+    node = NodeContext(run, RunState.of(run.supervisor, latest.values), latest.values, run.config or {})
+    for hooks in run.supervisor.before_nodes.values():
+        if (block := (yield from screen_input(node, hooks))) is not None:
+            return block
+    if run.meter.exceeded is not None:
+        raise run.meter.exceeded
+    return None
 
 
 def _check_answers(answers: Any, what: str) -> None:

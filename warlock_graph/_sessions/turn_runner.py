@@ -21,13 +21,14 @@ from warlock_graph._sessions.recovery import reopened
 from warlock_graph._sessions.session import Session
 from warlock_graph._sessions.summaries import is_summary_due
 from warlock_graph._sessions.transcript import ABANDONED, BLOCKED, CLEAN, FAILED, StoredTranscript
-from warlock_graph._sessions.turn_messages import WITHHELD, TurnMessages
+from warlock_graph._sessions.turn_messages import TurnMessages
 from warlock_graph._sessions.turn_saver import TurnSaver
 from warlock_graph._sessions.waiting import STORE_GRACE_SECONDS
-from warlock_graph._state.encoding import as_text, decode, encode, plain
+from warlock_graph._state.encoding import decode, encode, plain
 from warlock_graph._state.records import TURN, TurnRecord, digest
 from warlock_graph.errors import CANCELLED, DRIFT, INVALID_INPUT, RECOVERY_EXHAUSTED, WarlockError, invalid
 from warlock_graph.results import Question, TurnResult
+from warlock_graph.usage import added
 
 MAX_RECOVERIES = 3
 
@@ -56,13 +57,12 @@ class TurnRunner:
         return (yield from self._run(writer, self.latest.saved, graph_input(self.run)))
 
     def carry_on(
-        self, answers: dict[str, Any] | None = None, *, from_message: bool = False, answers_id: str | None = None
+        self, answers: dict[str, Any] | None = None, *, said: str | None = None, answers_id: str | None = None
     ) -> Steps[TurnResult]:
-        """Continue a paused turn with answers, which the run's own message may have given, or recover a crashed one."""
+        """Continue a paused turn with answers, which a message may have `said`, or recover a crashed one."""
         run = self.run
-        sent_as = run.turn_id if from_message else answers_id
+        sent_as = answers_id if said is None else run.turn_id
         by = [digest(sent_as), run.input_key, digest(self.latest.values[TURN]["id"])] if sent_as else None
-        said = WITHHELD if run.supervisor.screens_input or not from_message else as_text(run.input)
         self._adopt()
         writer = yield from self._writer()
         try:
@@ -77,7 +77,7 @@ class TurnRunner:
         writer.mark_changed(changed)
         if by is not None:
             writer.session.labels[labels.ANSWERED_BY] = [*self.latest.answered_by, by][-labels.IDS_REMEMBERED :]
-            if from_message and self._settings.config.transcript:
+            if said is not None and self._settings.config.transcript:
                 self._messages.add_answer(said)
         if answers is not None:  # Saved first: LangGraph keeps an answer only once the node that took it is done.
             yield from writer.note("answered", answers=encode(plain(answers)), **({"by": by} if by else {}))
@@ -125,7 +125,8 @@ class TurnRunner:
     def _adopt(self) -> None:
         """Make the run that of the stored, unfinished turn."""
         run, turn = self.run, self.latest.values[TURN]
-        run.turn_id, run.input, run.meter = turn["id"], decode(turn["input"]), Meter(self.latest.usage)
+        run.meter = Meter(added(self.latest.usage, run.meter.counts))  # A guard may have checked the answer.
+        run.turn_id, run.input = turn["id"], decode(turn["input"])
         run.attachments, run.patch, run.screened, self._input_key = (), {}, True, self.latest.input_key
         run.run_state = RunState.of(run.supervisor, self.latest.values)
 

@@ -158,6 +158,7 @@ class SessionRecord(TypedDict):
     memo: MemoRecord | None
     output_only: list[str]  # Keys whose channels hold what `output` made of them, rather than the state.
     active: NotRequired[str | None]
+    spent: NotRequired[Counts]  # By the turns that a compiled graph has finished. `execute` keeps its own count.
 
 
 def new_run() -> RunRecord:

@@ -51,6 +51,7 @@ def check(supervisor: SupervisorConfig, *, default_cap: bool) -> list[Finding]:
         *_replaced_answers(supervisor),
         *_unbounded_agents(supervisor),
         *_budget(supervisor),
+        *_guards_before_redaction(supervisor),
         *_examples(supervisor),
         *_unreachable_rungs(supervisor),
     ]
@@ -206,6 +207,18 @@ def _budget(supervisor: SupervisorConfig) -> Iterator[Finding]:
             f"{then!r} takes over once the budget is spent, when its model can no longer be called.",
             "Make it a function.",
         )
+
+
+def _guards_before_redaction(supervisor: SupervisorConfig) -> Iterator[Finding]:
+    inward = [each for hooks in supervisor.before_nodes.values() for each in hooks]
+    for hooks in (inward, list(supervisor.after_nodes.values())):
+        redacts = [at for at, each in enumerate(hooks) if each.stream_filter() is not None]
+        if redacts and any(getattr(each, "question", None) for each in hooks[: redacts[0]]):
+            yield Finding(
+                "GUARD_BEFORE_REDACT",
+                "A guard's model is sent text that `Redact` has not seen yet.",
+                "List output guards first, then Redact, then input guards.",
+            )
 
 
 def _examples(supervisor: SupervisorConfig) -> Iterator[Finding]:

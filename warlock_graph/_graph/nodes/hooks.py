@@ -1,7 +1,10 @@
 """The nodes that call middleware: `before` on the input, and `after` on the reply."""
 
 import time
+from collections.abc import Sequence
 from typing import Any
+
+from langchain_core.messages import HumanMessage
 
 from warlock_graph._config.config import FINISH
 from warlock_graph._graph.host import Host
@@ -18,14 +21,7 @@ from warlock_graph.errors import BUDGET_EXCEEDED, WarlockError
 
 def before(host: Host, decider: Decider, name: str, following: str | None, node: NodeContext) -> Steps[Values]:
     run, turn = node.run, node.run_state.turn
-    view = node.seeing(run.input)
-    verdicts = yield from together([_check_input(view, each) for each in node.supervisor.before_nodes[name]])
-    for rewrite in (each for each in verdicts if isinstance(each, Rewrite)):
-        run.input, attachments = checked_input(rewrite.value)
-        run.attachments = attachments or run.attachments
-    block = next((each for each in verdicts if isinstance(each, Block)), None)
-    if block is not None:  # The hooks that will not run may be the ones that redact.
-        run.input = node.supervisor.redacted(run.input)
+    block = yield from screen_input(node, node.supervisor.before_nodes[name])
     run.screened = block is not None or following is None
     writes: Values = {}
     node.advance(turn={**turn, "input": encode(plain(host.pass_on(node, writes))), "screened": run.screened})
@@ -36,6 +32,20 @@ def before(host: Host, decider: Decider, name: str, following: str | None, node:
     else:
         node.update(ask=following)
     return {**writes, TURN: node.run_state.turn, **node.writes_since(node.run_state.state)}
+
+
+def screen_input(node: NodeContext, hooks: Sequence[Middleware]) -> Steps[Block | None]:
+    """Call one node's `before` hooks, and leave the run's input as they rewrite it."""
+    run, view = node.run, node.seeing(node.run.input)
+    verdicts = yield from together([_check_input(view, each) for each in hooks])
+    for rewrite in (each for each in verdicts if isinstance(each, Rewrite)):
+        run.input, attachments = checked_input(rewrite.value)
+        if attachments or isinstance(rewrite.value, HumanMessage):  # A message stands for the whole of the input.
+            run.attachments = attachments
+    block = next((each for each in verdicts if isinstance(each, Block)), None)
+    if block is not None:  # The hooks that will not run may be the ones that redact.
+        run.input = node.supervisor.redacted(run.input)
+    return block
 
 
 def after(name: str, following: str, node: NodeContext) -> Steps[None]:
