@@ -41,7 +41,7 @@ class Trial:
         self.desk = Supervisor(
             name="desk",
             intents={name: Intent(lambda ctx: None, examples=texts) for name, texts in self.examples.items()},
-            classifier=[SemanticClassifier(encoder), lambda ctx: self.said.get(ctx.input)],
+            classifier=[SemanticClassifier(encoder, learned=[]), lambda ctx: self.said.get(ctx.input)],
         )
 
     def teach(self, right: float) -> Mapping[str, str | None]:
@@ -65,6 +65,8 @@ class Trial:
 
     def figures(self, learned: Cases) -> list[float]:
         """The share of learned labels that are right, then share, precision and out-of-scope passed on."""
+        if not (learned or any(self.examples.values())):
+            return [np.nan, 0, np.nan, 1]
         fit = SemanticClassifier(self.encoder, learned=learned).learn(self.examples).fitted()
         if fit is None:
             raise SystemExit("The classifier could not be fitted; the warning above says why.")
@@ -180,6 +182,8 @@ def main() -> None:
     close = {name: data.train[name] for domain in ("banking", "credit_cards") for name in data.domains[domain]}
     among = [case for case in cases if case[1] is None or case[1] in close]
     report_teachers([Trial(encoder, close, among, 10, seed) for seed in SEEDS], ends)
+    heading("The same 30 intents, no examples", COLUMNS)
+    report_teachers([Trial(encoder, close, among, 0, seed) for seed in SEEDS], ends)
     heading("10 broad domains, 30 examples", COLUMNS)
     report_teachers([Trial(encoder, *data.by_domain(cases), 30, seed) for seed in SEEDS], ends)
     report_time(trials[0])

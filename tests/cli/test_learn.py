@@ -61,6 +61,16 @@ def test_a_label_that_was_corrected_in_the_file_stays(cli, deploy, tmp_path):
     assert read_learned(tmp_path / "learned.jsonl") == [("c3p0", None), ("old", "gone"), *HARD[1:]]
 
 
+def test_learning_can_start_with_no_examples(cli, deploy, tmp_path):
+    (tmp_path / "messages.txt").write_text("\n".join(text for text, _ in cases(range(6), 12, start=0)))
+    deploy(examples={})
+
+    ran = cli(*LEARN, "--json")
+
+    assert (ran.status, ran.json["before"]["share"], ran.json["after"]["precision"]) == (0, 0, 1)
+    assert ran.json["after"]["share"] >= 0.9
+
+
 def test_a_loss_writes_nothing(cli, deploy, tmp_path):
     deploy(lambda text: NAMES[0])
 

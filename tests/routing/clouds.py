@@ -52,10 +52,13 @@ def teacher(says=true_intent):
     return ScriptedModel(answer)
 
 
-def desk(model=None, *, learned=(), kind=Supervisor, units=None, first=(), **options):
+def desk(model=None, *, learned=(), kind=Supervisor, units=None, first=(), examples=EXAMPLES, **options):
     intents = {
         name: Intent(
-            (units or {}).get(name, lambda ctx: "ok"), description=about, examples=EXAMPLES[name], stream_to="reply"
+            (units or {}).get(name, lambda ctx: "ok"),
+            description=about,
+            examples=examples.get(name, ()),
+            stream_to="reply",
         )
         for name, about in zip(NAMES, ["Money owed.", "New plans.", "Errors seen."], strict=True)
     }

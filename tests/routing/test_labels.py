@@ -4,7 +4,17 @@ import pytest
 from langgraph.types import interrupt
 
 from tests.routing.clouds import Clouds, cases, desk, points, teacher, true_intent
-from warlock_graph import ConfigError, Guard, Handoff, Orchestrator, Redact, Supervisor, Transcript, WarlockError
+from warlock_graph import (
+    Budget,
+    ConfigError,
+    Guard,
+    Handoff,
+    Orchestrator,
+    Redact,
+    Supervisor,
+    Transcript,
+    WarlockError,
+)
 from warlock_graph.testing import ScriptedModel
 
 
@@ -113,3 +123,17 @@ def test_with_a_transcript_only_decisions_that_saw_no_earlier_message_count():
         bot.execute(text, session_id="a")
 
     assert bot.decisions() == [("c4p0", "sales")]
+
+
+def test_an_orchestrator_labels_without_touching_a_session():
+    bot = desk(
+        teacher(), kind=Orchestrator, transcript=Transcript(), budget=Budget(session_usd=1), prices={"scripted": (1, 2)}
+    )
+
+    assert (bot.label(["c5p0"]), bot.sessions()) == ([("c5p0", "tech")], [])
+
+
+def test_a_message_that_the_budget_cuts_short_gets_no_label():
+    guard = Guard(ScriptedModel(lambda _: {"reasoning": "", "allowed": True}), "Polite?", reply="No.")
+
+    assert desk(teacher(), middleware=[guard], budget=Budget(calls=1, then="sales")).label(["c5p0"]) == []

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from examples import support_triage
-from tests.routing.clouds import EXAMPLES, NAMES, Clouds, cases, desk, points
+from tests.routing.clouds import EXAMPLES, NAMES, Clouds, cases, desk, points, teacher
 from warlock_graph import ConfigError, SemanticClassifier
 from warlock_graph.cli.cases import read_cases
 from warlock_graph.routing import learning
@@ -174,3 +174,22 @@ def test_the_example_answers_more_once_it_has_learned(minilm, monkeypatch):
     assert now.share > was.share + 0.1
     assert now.precision >= 0.9
     assert not {text for text, _ in hard} & {text for text, _ in read_learned(support_triage.LEARNED)}
+
+
+def test_with_no_examples_it_passes_everything_on_until_it_has_enough_labels(run, tmp_path):
+    cold = desk(teacher(), examples={}, learned=tmp_path / "later.jsonl")
+
+    assert run(cold, "c0p0").usage.calls == 1
+    assert [finding.code for finding in cold.check()] == ["TOO_FEW_EXAMPLES", "LEARNED_FILE_MISSING"]
+    assert set(picks(rung(LEARNED[::2], {name: [] for name in NAMES}))) == {None}
+
+
+def test_with_no_examples_the_labels_alone_are_enough(tmp_path):
+    labels = desk(teacher(), examples={}, learned=[]).label(text for text, _ in cases(range(7), 15, start=0))
+
+    for _ in ("fitted", "cached"):
+        taught = rung(
+            labels + [(f"c0p500 {n}", "tech") for n in range(300)], {name: [] for name in NAMES}, cache_dir=tmp_path
+        )
+        assert share_right(taught) >= 0.9
+        assert set(picks(taught, cases(range(6, 16), 2, start=100))) == {None}

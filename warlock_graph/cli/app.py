@@ -26,6 +26,7 @@ from warlock_graph.cli.parameters import (
     from_json,
 )
 from warlock_graph.cli.scoreboard import score_json, score_with_progress, show_score
+from warlock_graph.cli.serve import serve
 from warlock_graph.cli.target import load
 from warlock_graph.cli.terminal import Mistake, Terminal, counted, terminal
 from warlock_graph.errors import INVALID_INPUT, WarlockError, explain
@@ -108,6 +109,9 @@ def chat(
         clean = _conversation(out, target, session, state, context, timeout).chat()
     # A person has seen each failure and moved on. A script has only the status to go by.
     raise typer.Exit(0 if clean or sys.stdin.isatty() else FAILED)
+
+
+app.command()(serve)
 
 
 @app.command()

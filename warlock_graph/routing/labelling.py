@@ -79,7 +79,7 @@ def semantic_rung(supervisor: SupervisorConfig) -> LearnedClassifier:
 
 def require_fit(rung: LearnedClassifier) -> None:
     """A rung that cannot be fitted passes every message on, to be paid for."""
-    if rung.fitted() is None:
+    if not rung.labels_lacking and rung.fitted() is None:
         raise ConfigError("The semantic classifier could not be fitted. The warning that it logged says why.")
 
 

@@ -22,6 +22,7 @@ LEARNED_NOISES = (0.3, 1.0, 3.0, 10.0)  # the higher, the less a learned label c
 IGNORED = 1e4
 SAME_LOSS = 0.01
 NEAR_DUPLICATE = 0.95
+STAND_INS = 1500  # learned messages that are held out when no intent has examples
 BLOCK = 500
 
 
@@ -34,6 +35,13 @@ class Labelled(NamedTuple):
     def of(cls, texts: Sequence[str], vectors: Floats, labels: Sequence[int]) -> "Labelled":
         return cls(texts, vectors, np.asarray(labels, dtype=np.intp))
 
+    def rows(self, rows: Labels) -> "Labelled":
+        return Labelled([self.texts[row] for row in rows], self.vectors[rows], self.labels[rows])
+
+    def joined(self, other: "Labelled") -> "Labelled":
+        vectors, labels = np.vstack([self.vectors, other.vectors]), np.concatenate([self.labels, other.labels])
+        return Labelled([*self.texts, *other.texts], vectors, labels)
+
 
 class _Solution(NamedTuple):
     coefficients: Floats
@@ -44,23 +52,24 @@ class _Solution(NamedTuple):
 
 
 def fit_learned(declared: Labelled, learned: Labelled, intents: int, precision: float) -> Fit | None:
-    """None if the declared examples fare better without the learned labels."""
-    kept = _varied(learned, declared.vectors.mean(axis=0), MAX_FITTED - len(declared.labels))
-    texts = [*(learned.texts[row] for row in kept), *declared.texts]
-    kernel = Kernel.of(np.vstack([learned.vectors[kept], declared.vectors]), texts)
-    labels = np.concatenate([learned.labels[kept], declared.labels])
+    """None if there are declared examples, and they fare better without the learned labels."""
+    has_examples = bool((declared.labels < intents).any())
+    declared, learned = _with_stand_ins(declared, learned.rows(_varied(learned, declared)), intents)
+    both, first = learned.joined(declared), len(learned.labels)
+    kernel = Kernel.of(both.vectors, both.texts)
     # A label's only example is never held out.
     judges = np.flatnonzero(np.bincount(declared.labels)[declared.labels] > 1)
     truth = declared.labels[judges]
 
-    *tried, unlearned = _solutions(kernel, texts, labels, len(kept), intents + 1)
-    if (level := _trust([_loss(each.held_out[judges], truth) for each in (*tried, unlearned)])) is None:
+    *tried, unlearned = _solutions(kernel, both.texts, both.labels, first, intents + 1)
+    level = _trust([_loss(each.held_out[judges], truth) for each in (*tried, unlearned)])
+    if level is None and has_examples:
         return None
-    best = tried[level]
+    best = unlearned if level is None else tried[level]
     model = KernelModel(kernel.vectors, kernel.word_ids, kernel.word_starts, best.coefficients, best.agrees)
 
     def similarity(to: Labels) -> Floats:
-        return model.similarity(declared.vectors[judges], to, own_rows=len(kept) + judges)
+        return model.similarity(declared.vectors[judges], to, own_rows=first + judges)
 
     scores = best.held_out[judges]
     picks = picks_from(scores, similarity(scores.argmax(axis=1)))
@@ -78,9 +87,25 @@ def fit_learned(declared: Labelled, learned: Labelled, intents: int, precision: 
     return Fit(model, intents, min_similarity, min_confidence)
 
 
-def _varied(learned: Labelled, mean: Floats, room: int) -> Labels:
+def _with_stand_ins(declared: Labelled, learned: Labelled, intents: int) -> tuple[Labelled, Labelled]:
+    """For an intent with no examples, some of its learned messages are held out instead.
+
+    All of its messages were passed on, so they are a fair sample, and a wrong label among them only raises the bars.
+    """
+    counts = np.bincount(declared.labels, minlength=intents)[:intents]
+    each = int(np.median(counts[counts > 0])) if counts.any() else max(STAND_INS // intents, 2)
+    shuffled, chosen = np.random.default_rng(0).permutation(len(learned.labels)), np.zeros(len(learned.labels), bool)
+    for label in np.flatnonzero(counts == 0):
+        chosen[shuffled[learned.labels[shuffled] == label][:each]] = True
+    return declared.joined(learned.rows(np.flatnonzero(chosen))), learned.rows(np.flatnonzero(~chosen))
+
+
+def _varied(learned: Labelled, declared: Labelled) -> Labels:
     """The rows to learn from: each label's latest in turn, without near-duplicates, so that no label swamps them."""
-    meanings = unit(learned.vectors - mean)
+    room = MAX_FITTED - len(declared.labels)
+    both = learned.joined(declared)  # Each label counts once in the centre, or a flood of copies would be the centre.
+    centre = np.mean([both.vectors[both.labels == label].mean(axis=0) for label in np.unique(both.labels)], axis=0)
+    meanings = unit(learned.vectors - centre)
 
     def distinct(label: int) -> Iterator[int]:
         rows = np.flatnonzero(learned.labels == label)[::-1]
@@ -96,7 +121,7 @@ def _varied(learned: Labelled, mean: Floats, room: int) -> Labels:
     return np.fromiter((row for _, row in zip(range(room), in_turn, strict=False)), dtype=np.intp)
 
 
-def _solutions(kernel: Kernel, texts: list[str], labels: Labels, learned: int, width: int) -> Iterator[_Solution]:
+def _solutions(kernel: Kernel, texts: Sequence[str], labels: Labels, learned: int, width: int) -> Iterator[_Solution]:
     """One for each level of trust in the first `learned` rows, the last with none."""
     count, targets = len(labels), np.eye(width, dtype=np.float32)[labels]
     likeness = np.empty((count, count), dtype=np.float32, order="F")

@@ -60,12 +60,13 @@ class SemanticClassifier:
         self.learned = (
             [] if self.awaits_file else read_learned(self.learned_file) if self.learned_file else _pairs(learned)
         )
+        self._learns = not (isinstance(learned, tuple) and not learned)
         self.cache_dir = None if cache_dir is None else Path(cache_dir).expanduser()
 
     def learn(self, examples: Mapping[str, Sequence[str]]) -> "LearnedClassifier":
         """This classifier for one supervisor's intents. Nothing is embedded until the first message."""
         distinct = {intent: _distinct(texts) for intent, texts in sorted(examples.items())}
-        if not any(distinct.values()):
+        if not (any(distinct.values()) or self._learns):
             raise ConfigError(
                 "SemanticClassifier has nothing to learn from: give intents sample messages, "
                 "as in Intent(..., examples=['where is my parcel?', ...])."
@@ -94,13 +95,16 @@ class LearnedClassifier:
                 f"With `learned`, a SemanticClassifier takes at most {MAX_DECLARED:,} examples. "
                 f"This one has {len(declared):,}: move the rest into `learned`, or leave `learned` out."
             )
+        labelled = sum(to is not None for _, to in self._learned)
+        self.labels_lacking = 0 if self._examples else max(examples_needed(settings.precision) - labelled, 0)
+        """With no examples, how many more learned messages it needs before it answers any."""
         self._lock = threading.Lock()
         self._attempt: Future[Fit | None] | None = None
         self._retry_at = 0.0
 
     def classify(self, text: str) -> Classification | None:
         """The message's intent, or None to leave it to the next rung."""
-        if not (text := _clean(text)) or not (fit := self.fitted()):
+        if self.labels_lacking or not (text := _clean(text)) or not (fit := self.fitted()):
             return None
         try:
             # Not embed_query: some encoders put queries in another space than the examples.
@@ -111,6 +115,8 @@ class LearnedClassifier:
 
     async def aclassify(self, text: str) -> Classification | None:
         """`classify`, without blocking the event loop."""
+        if self.labels_lacking:
+            return None
         # Shielded, so that one cancelled caller does not cancel the fit that others wait for.
         if not (text := _clean(text)) or not (fit := await asyncio.shield(asyncio.wrap_future(self._fitting()))):
             return None
@@ -127,6 +133,13 @@ class LearnedClassifier:
     def shortfall(self) -> str | None:
         """Why the examples are too few to support `precision`, and how many to add. None if they are enough."""
         precision = self.settings.precision
+        if self.labels_lacking:
+            return (
+                f"The semantic classifier has no examples, and needs {self.labels_lacking} more learned messages "
+                f"to support precision={precision}. Until then it passes every message on."
+            )
+        if not self._examples:
+            return None
         total = sum(map(len, self._examples.values()))
         thin = {intent: FOLDS - len(texts) for intent, texts in self._examples.items() if len(texts) < FOLDS}
         missing = max(examples_needed(precision) - total, sum(thin.values()))
@@ -184,7 +197,8 @@ class LearnedClassifier:
         if settings.cache_dir is not None:
             key: list[object] = [self._intents, groups, settings.precision, _encoder_name(settings.embeddings)]
             key += [self._learned] if self._learned else []
-            probes = [max(texts, key=len), *texts[:: len(texts) // PROBES + 1]]
+            known = texts or [text for text, _ in self._learned]
+            probes = [max(known, key=len), *known[:: len(known) // PROBES + 1]]
             cache = FitCache(settings.cache_dir, key, self._embed(probes))
             if saved := cache.load():
                 return saved
@@ -197,16 +211,19 @@ class LearnedClassifier:
     def _fit(self, texts: list[str], labels: list[int]) -> "Fit":
         from warlock_graph.routing.fitting import fit
 
-        vectors, precision, with_examples = self._embed(texts), self.settings.precision, len(self._examples)
+        messages, precision, with_examples = (
+            [text for text, _ in self._learned],
+            self.settings.precision,
+            len(self._examples),
+        )
+        everything = self._embed(texts + messages)
+        vectors, learned_vectors = everything[: len(texts)], everything[len(texts) :]
         if self._learned:
             from warlock_graph.routing.learning import Labelled, fit_learned
 
             number = {intent: label for label, intent in enumerate([*self._intents, None])}
-            declared = Labelled.of(
-                texts, vectors, [label if label < with_examples else number[None] for label in labels]
-            )
-            messages = [text for text, _ in self._learned]
-            learned = Labelled.of(messages, self._embed(messages), [number[to] for _, to in self._learned])
+            declared = Labelled.of(texts, vectors, [each if each < with_examples else number[None] for each in labels])
+            learned = Labelled.of(messages, learned_vectors, [number[to] for _, to in self._learned])
             if better := fit_learned(declared, learned, len(self._intents), precision):
                 return better
             logger.warning("The semantic classifier ignores its learned labels, which make it worse on its examples.")
