@@ -139,6 +139,24 @@ def test_failed_turns_do_not_push_the_conversation_out_of_the_window(desk):
 
 
 @in_memory
+def test_tool_calls_do_not_push_the_conversation_out_of_the_window(store):
+    def look_up() -> str:
+        """Look."""
+        return "Found."
+
+    model = ScriptedModel([*(tool_call("look_up") for _ in range(5)), "First.", "Second.", "Third."])
+    bot = store.bot(
+        intents={"a": Intent(Agent(model, tools=[look_up]), stream_to="reply")}, route=lambda _: "a", iterate=False,
+        transcript=Transcript(), history_window=HistoryWindow(agents=2),
+    )  # fmt: skip
+    for text in ("I am Ada.", "Who am I?", "And now?"):
+        bot.execute(text, session_id="s").raise_for_error()
+    second, third = (each.text for each in model.requests[-2:])
+    assert ("I am Ada." in second, second.count("Found.")) == (True, 5)
+    assert ("I am Ada." in third, "Found." in third) == (False, False)
+
+
+@in_memory
 def test_a_window_that_is_a_function_picks_from_all_of_it(store):
     model, window = ScriptedModel(lambda _: "ok"), HistoryWindow(agents=lambda messages: messages[:1])
     bot = store.bot(

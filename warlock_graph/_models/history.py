@@ -10,7 +10,7 @@ from warlock_graph._models.prompts import sendable, tagged
 from warlock_graph._models.tool_exchanges import callers_of, paired
 from warlock_graph._runtime.drivers import Steps
 from warlock_graph._runtime.node_context import CallbackFailed, NodeContext
-from warlock_graph._state.messages import text_of, to_messages
+from warlock_graph._state.messages import call_ids, text_of, to_messages
 from warlock_graph.declarations import Window
 from warlock_graph.errors import explain
 
@@ -25,8 +25,12 @@ def windowed(node: NodeContext, window: Window, intent: str | None = None) -> St
     """The part of the history that `intent` sees; with no intent, the part that routers and classifiers see."""
     history = node.run.history_for(intent)
     if isinstance(window, int):
-        picked = list(history[safe_cut(history, len(history) - window) :])
-        if intent is not None and len(history) >= window:
+        counted: Sequence[int] = range(len(history))
+        if intent in node.run.histories:  # From a transcript, where one busy turn's tool use would fill the window.
+            counted = [at for at, each in enumerate(history) if not (isinstance(each, ToolMessage) or call_ids(each))]
+        start = 0 if len(counted) < window else counted[-window] if window else len(history)
+        picked = list(history[safe_cut(history, start) :])
+        if intent is not None and len(counted) >= window:
             picked = picked[_first_question(picked) :]
     else:
         chosen = yield from node.callback("The history window", window, list(history))
