@@ -95,13 +95,24 @@ class Agent:
             "A model wrapped by with_retry() cannot take tools or middleware. "
             "Set max_retries= on the model, or Intent(retry=).",
         )
-        tools = [*self.tools, *(tool for each in self.middleware for tool in getattr(each, "tools", ()))]
-        names = [getattr(each, "name", None) or getattr(each, "__name__", None) for each in tools]
+        names = [*map(tool_name, _tools_of(self))]
         for name in self.confirm:  # A misspelt name would let the tool run unasked.
             require(name in names, f"`confirm` names {name!r}, which is not one of the Agent's tools: {names}.")
         if self.output is not None:
             _require_structured_output(self)
             as_model(self.output, "Agent's output")
+
+
+def tool_name(tool: Any) -> str | None:
+    return getattr(tool, "name", None) or getattr(tool, "__name__", None)
+
+
+def confirmed_tools(agent: Agent) -> list[Any]:
+    return [each for each in _tools_of(agent) if tool_name(each) in agent.confirm]
+
+
+def _tools_of(agent: Agent) -> list[Any]:
+    return [*agent.tools, *(tool for each in agent.middleware for tool in getattr(each, "tools", ()))]
 
 
 @checked()

@@ -178,3 +178,45 @@ def test_what_does_not_fit_a_batch_is_refused(answer):
 def test_confirm_must_name_a_tool():
     with pytest.raises(ConfigError, match="'pya'"):
         Agent(ScriptedModel(), tools=[look_up], confirm=["pya"])
+
+
+@hosts
+@pytest.mark.parametrize("answer", [{"approved": True}, 7, {"args": 1}])
+def test_a_users_own_question_that_looks_like_ours_takes_any_answer(host, pay, answer):
+    @tool
+    def ask() -> str:
+        """Ask."""
+        return str(interrupt({"tool": "ask", "args": {}}))
+
+    model = ScriptedModel([calls(call("ask")), repeats_the_result])
+    assert host(lambda it: it, Agent(model, tools=[ask, pay], confirm=["pay"])).answer(answer) == str(answer)
+
+
+@hosts
+@pytest.mark.parametrize("plain_function", [False, True])
+def test_edited_arguments_that_do_not_fit_the_tool_leave_the_question_open(host, pay, paid, plain_function):
+    talk = host(lambda it: it, confirming(paying(5), pay.func if plain_function else pay))
+    for args in ({}, {"amount": "many"}):
+        with pytest.raises(WarlockError, match="amount") as refused:
+            talk.answer({"args": args})
+        assert refused.value.code == "INVALID_INPUT"
+    talk.answer({"args": {"amount": 2}})
+    assert paid == [2]
+
+
+@hosts
+@pytest.mark.parametrize(
+    ("answer", "reply", "model_calls"),
+    [(True, "Paid 5.", 1), ({"args": {"amount": 2}}, "Paid 2.", 1), ("Staff note.", "I could not pay.", 2)],
+)
+def test_a_direct_tools_result_is_the_reply_and_its_refusal_goes_to_the_model(host, pay, answer, reply, model_calls):
+    model = ScriptedModel([calls(call("pay", amount=5)), "I could not pay."])
+    talk = host(lambda it: it, confirming(model, pay.model_copy(update={"return_direct": True})))
+    assert (talk.answer(answer), len(model.requests)) == (reply, model_calls)
+
+
+def test_a_confirmed_direct_tools_result_is_streamed_once(pay):
+    bot = desk(confirming(paying(5), pay.model_copy(update={"return_direct": True})), Orchestrator)
+    (question,) = bot.execute("hi", session_id="s").interrupts
+    events = bot.stream_resume("s", answers={question.id: True})
+    assert "".join(each.data.get("delta", "") for each in events) == "Paid 5."

@@ -146,3 +146,12 @@ def test_the_questions_of_one_intents_tasks_come_in_the_tasks_order(store):
 
     bot = store.bot(intents={"ask": ask}, route=lambda _: [Task("ask", each) for each in range(12)], max_fan_out=12)
     assert [each.value for each in bot.execute("go", session_id="s").interrupts] == list(range(12))
+
+
+@in_memory
+def test_an_abandoned_message_that_is_sent_again_leaves_a_newer_question_open(desk):
+    bot = desk.chat(on_paused="abandon")
+    bot.execute("refund one", session_id="s", turn_id="1")
+    newer = bot.execute("refund two", session_id="s", turn_id="2")
+    again = bot.execute("refund one", session_id="s", turn_id="1")
+    assert (again.error.code, bot.questions("s")) == ("ORCHESTRATOR_SESSION_PAUSED", newer.interrupts)

@@ -1,6 +1,6 @@
 """A supervisor's declaration once it has been checked: everything that the graph is built from."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol, runtime_checkable
@@ -15,6 +15,7 @@ from warlock_graph._state.output_schemas import OutputSchema
 from warlock_graph._state.records import Signature
 from warlock_graph.context import Context
 from warlock_graph.declarations import (
+    Agent,
     Budget,
     HistoryWindow,
     Intent,
@@ -24,6 +25,7 @@ from warlock_graph.declarations import (
     Summarize,
     Task,
     Transcript,
+    confirmed_tools,
 )
 from warlock_graph.events import Handlers
 from warlock_graph.results import Classification, Question
@@ -42,8 +44,6 @@ class Learned(Protocol):
     async def aclassify(self, text: str) -> Classification | None: ...
 
     def shortfall(self) -> str | None: ...
-
-    def findings(self) -> Iterable[tuple[str, str, str]]: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,6 +149,13 @@ class SupervisorConfig:
     @cached_property
     def sticky(self) -> list[str]:
         return [name for name, intent in self.intents.items() if intent.declared.sticky]
+
+    @cached_property
+    def confirmed_tools(self) -> list[Any]:
+        """Those that an `Agent` waits for approval to run, in nested supervisors too."""
+        units = [intent.declared.unit for intent in self.intents.values()]
+        own = [tool for unit in units if isinstance(unit, Agent) for tool in confirmed_tools(unit)]
+        return [*own, *(tool for nested in map(config_of, units) if nested for tool in nested.confirmed_tools)]
 
     def redacted(self, value: Any) -> Any:
         for each in self.middleware:

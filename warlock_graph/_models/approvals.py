@@ -3,19 +3,27 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from warlock_graph.errors import invalid
+from langchain_core.tools import BaseTool
+from langchain_core.tools import tool as as_tool
+from pydantic import BaseModel, ValidationError
+
+from warlock_graph.declarations import tool_name
+from warlock_graph.errors import explain, invalid
 
 _DECISIONS = ("approve", "edit", "reject", "respond")
 _ANSWERS = 'True to approve, False or a reason to decline, or {"args": {...}} to approve an edited call'
 
 
-def fitted_answer(question: Any, answer: Any) -> Any:
-    """The value to resume a question with. Raises INVALID_INPUT if it asks for approval and `answer` does not fit."""
+def fitted_answer(question: Any, answer: Any, confirmed: Sequence[Any] = ()) -> Any:
+    """The value to resume a question with. Raises INVALID_INPUT if it asks for approval and `answer` does not fit.
+
+    A user's own `interrupt` may look like ours, and takes any answer. Ours is about one of the `confirmed` tools.
+    """
     if not isinstance(question, Mapping):
         return answer
     if question.keys() == {"tool", "args"}:
-        if not is_simple(answer):
-            raise invalid(f"That is no answer to whether {question['tool']!r} may run. Give {_ANSWERS}.")
+        if tools := [each for each in confirmed if tool_name(each) == question["tool"]]:
+            _check_confirmation(question["tool"], tools, answer)
         return answer
     if question.keys() == {"action_requests", "review_configs"}:
         return {"decisions": _decisions(question["review_configs"], answer)}
@@ -28,6 +36,24 @@ def is_simple(answer: Any) -> bool:
     if isinstance(answer, Mapping):
         return answer.keys() == {"args"} and isinstance(answer["args"], Mapping)
     return isinstance(answer, bool | str)
+
+
+def _check_confirmation(name: str, tools: Sequence[Any], answer: Any) -> None:
+    """Two agents may each have a tool of this name, and the question does not say whose it is."""
+    if not is_simple(answer):
+        raise invalid(f"That is no answer to whether {name!r} may run. Give {_ANSWERS}.")
+    if isinstance(answer, Mapping) and all(problems := [_misfit(each, answer["args"]) for each in tools]):
+        raise invalid(f"The edited arguments do not fit {name!r}, so nothing ran. Give all of them. {problems[0]}")
+
+
+def _misfit(tool: Any, args: Mapping[str, Any]) -> str | None:
+    schema = (tool if isinstance(tool, BaseTool) else as_tool(tool)).tool_call_schema
+    try:
+        if isinstance(schema, type) and issubclass(schema, BaseModel):  # A JSON schema is for its server to check.
+            schema.model_validate(args)
+    except ValidationError as error:
+        return explain(error)
+    return None
 
 
 def _decisions(calls: Sequence[Mapping[str, Any]], answer: Any) -> list[Mapping[str, Any]]:

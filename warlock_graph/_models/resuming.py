@@ -18,7 +18,7 @@ class AnswerRefused(WarlockError, GraphBubbleUp):
     """LangGraph saves nothing for a node that raises this, so its question stays open."""
 
 
-def with_fitted_answers(config: RunnableConfig) -> Steps[RunnableConfig]:
+def with_fitted_answers(config: RunnableConfig, confirmed: Sequence[Any]) -> Steps[RunnableConfig]:
     """The config for a nested graph, in which each answer has its question's id and the form that its asker takes."""
     by_id, lone = given_answers(config)
     if not by_id and lone is None:
@@ -26,7 +26,8 @@ def with_fitted_answers(config: RunnableConfig) -> Steps[RunnableConfig]:
     questions = yield from open_questions(config)
     answers = {questions[0].id: lone} if len(questions) == 1 and not by_id else dict(by_id)
     try:
-        answers |= {each.id: fitted_answer(each.value, answers[each.id]) for each in questions if each.id in answers}
+        for each in (each for each in questions if each.id in answers):
+            answers[each.id] = fitted_answer(each.value, answers[each.id], confirmed)
     except WarlockError as error:
         raise AnswerRefused(str(error), error.code) from None
     return with_answers(config, answers) if questions and answers else config

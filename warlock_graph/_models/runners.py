@@ -71,7 +71,7 @@ class IntentRunner:
     def run(self, node: NodeContext, ctx: Context, config: RunnableConfig) -> Steps[Answer]:
         heard = node.run.events.wants(TOOL_STARTING) or node.run.events.wants(TOOL_COMPLETED)
         if self.is_graph and node.run.inside_graph and not config_of(self.unit):
-            config = yield from with_fitted_answers(config)
+            config = yield from with_fitted_answers(config, node.supervisor.confirmed_tools)
         try:
             emit = partial(self._emit, node) if heard else None
             with running(ctx, emit, config.get("metadata") if self.is_graph else None):

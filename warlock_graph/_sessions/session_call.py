@@ -15,7 +15,7 @@ from warlock_graph._runtime.run_context import RunContext
 from warlock_graph._runtime.run_state import RunState
 from warlock_graph._sessions.admission import Action, CallKind, admit
 from warlock_graph._sessions.histories import exchanges_for
-from warlock_graph._sessions.latest_checkpoint import LatestCheckpoint
+from warlock_graph._sessions.latest_checkpoint import ROLLED_BACK, LatestCheckpoint
 from warlock_graph._sessions.redelivery import identify
 from warlock_graph._sessions.session import Session
 from warlock_graph._sessions.summaries import OWN_HISTORY, summarize
@@ -129,6 +129,8 @@ class SessionCall:
     def _meet_pause(self, turn: TurnRunner) -> Steps[TurnResult | None]:
         """Do what `on_paused` says a new message does."""
         run, on_paused, self._questions = turn.run, self.session.settings.config.on_paused, turn.latest.questions
+        if digest(run.turn_id) in dict(turn.latest.labels.get(ROLLED_BACK, [])):
+            on_paused = "refuse"  # It was sent again, and is older than the question.
         answers: Any = {} if on_paused == "refuse" else None
         heard = replace(run)  # If the message becomes a turn of its own, its hooks run there on it as it was sent.
         if callable(on_paused):
@@ -163,11 +165,11 @@ class SessionCall:
         asked = {question.id: question.value for question in self._questions}
         if stale := [key for key in answers if key not in asked]:
             raise invalid(f"{stale[0]!r:.80} is not an open question, so nothing ran. The open ones are {list(asked)}.")
-        redacted = self.session.supervisor.redacted
+        redacted, confirmed = self.session.supervisor.redacted, self.session.supervisor.confirmed_tools
         edits = (each["args"] for each in answers.values() if isinstance(each, Mapping) and "args" in each)
         if any(redacted(each) != each for each in edits):
             raise invalid("`Redact` would change these edited arguments, and nobody approved that call. Nothing ran.")
-        fitted = {key: fitted_answer(asked[key], redacted(answer)) for key, answer in answers.items()}
+        fitted = {key: fitted_answer(asked[key], redacted(answer), confirmed) for key, answer in answers.items()}
         self._questions = []
         return fitted
 
