@@ -54,6 +54,13 @@ def test_a_pause_is_an_interrupt_that_a_resume_answers(serve, shop, refunds, pay
     assert chat.replies == ["Refunded." if paid else "Not refunded."]
 
 
+def test_the_reason_for_declining_reaches_the_model(serve, shop):
+    chat = serve(bot := shop(), may_answer=anyone)
+    (asked,) = chat.say("refund").interrupts
+    chat.run(resume=[answer(asked, {"approved": False, "reason": "Too late."})])
+    assert any("Too late." in each.message.text for each in bot.messages(SESSION) if each.message.type == "tool")
+
+
 def test_by_default_a_customer_can_neither_see_nor_answer_and_waits_for_staff(serve, shop, refunds):
     chat = serve(bot := shop())
     events = chat.say("refund")

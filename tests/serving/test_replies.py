@@ -2,6 +2,7 @@
 
 import json
 import threading
+from base64 import b64encode
 
 import pytest
 from langchain_core.messages import AIMessage, SystemMessage
@@ -14,7 +15,7 @@ from tests.support.processes import PATIENCE
 from warlock_adapters._asgi import progress, routes
 from warlock_adapters.asgi import session_id_for
 from warlock_graph import END, Agent, Intent, Orchestrator, Task, Transcript, Verdict
-from warlock_graph.middleware import Guard, Middleware
+from warlock_graph.middleware import Guard, Middleware, Redact
 from warlock_graph.testing import ScriptedModel, tool_call
 
 
@@ -183,3 +184,16 @@ def test_an_inline_attachment_reaches_the_intent(serve):
     events = chat.say([{"type": "text", "text": "See"}, image])
     assert json.loads(events.text) == ["See", [{"type": "image", "base64": "aGk=", "mime_type": "image/png"}]]
     assert chat.on_thread(rest="/messages").json()["messages"][0]["metadata"]["attachments"] == 1
+
+
+def test_an_attached_text_is_redacted_and_one_that_is_not_utf8_is_refused(serve):
+    def document(data):
+        return {
+            "type": "document",
+            "source": {"type": "data", "value": b64encode(data).decode(), "mimeType": "text/csv"},
+        }
+
+    chat = serve(bot_of(lambda ctx: ctx.attachments[0]["text"], middleware=[Redact("email", on="input")]))
+    assert chat.say([document("é,ada@example.com".encode("utf-8-sig"))]).text == "é,[REDACTED_EMAIL]"
+    refused = chat.request("POST", "/", json=body_of([document(b"\xe9")]))
+    assert (refused.status_code, "UTF-8" in refused.json()["message"]) == (400, True)

@@ -8,7 +8,14 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from warlock_graph.errors import INVALID_INPUT, SESSION_BUSY, SESSION_PAUSED, STORE_FAILED, WarlockError
+from warlock_graph.errors import (
+    BUDGET_EXCEEDED,
+    INVALID_INPUT,
+    SESSION_BUSY,
+    SESSION_PAUSED,
+    STORE_FAILED,
+    WarlockError,
+)
 
 logger = logging.getLogger("warlock_adapters")
 
@@ -19,6 +26,7 @@ _KNOWN = {
     STALE_ANSWER: (409, "That question is not open. Read the thread's questions, or cancel the interrupt."),
     SESSION_BUSY: (409, "The thread is busy with another turn. Try again."),
     SESSION_PAUSED: (409, "The thread is waiting for an answer."),
+    BUDGET_EXCEEDED: (429, "The spending limit has been reached."),
     STORE_FAILED: (503, "The store did not answer. Try again."),
 }
 _UNKNOWN = (500, "Something went wrong on the server.")

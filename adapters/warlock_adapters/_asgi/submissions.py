@@ -1,6 +1,7 @@
 """Reads the body of a run, and keeps the little of it that a client has a say in."""
 
 import asyncio
+from base64 import b64decode
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -137,5 +138,14 @@ def _block(part: Any) -> dict[str, Any]:
         return {"type": "text", "text": part.text}
     if part.source.type != "data":  # A URL or a provider's file would be opened with the server's rights.
         raise malformed("An attachment must be sent inline, with a source of type `data`.")
+    if part.source.mime_type.lower().startswith("text/"):  # As text, so that `Guard` and `Redact` can read it.
+        return {"type": "text-plain", "text": _decoded(part.source.value), "mime_type": "text/plain"}
     kind = "file" if part.type == "document" else part.type
     return {"type": kind, "base64": part.source.value, "mime_type": part.source.mime_type}
+
+
+def _decoded(data: str) -> str:
+    try:
+        return b64decode(data).decode("utf-8-sig")
+    except ValueError:
+        raise malformed("A text attachment must be UTF-8, in base64.") from None

@@ -112,6 +112,8 @@ def _answer_of(entry: ResumeEntry, question: Question | None) -> Any:
         match entry.payload:  # As the protocol's guide has front ends write an approval.
             case {"approved": True, "editedArgs": args} if args is not None:
                 return {"args": args}
+            case {"approved": False, "reason": str(reason)} if reason:
+                return reason
             case {"approved": bool(approved)}:
                 return approved
     return entry.payload
