@@ -156,6 +156,19 @@ def test_a_node_started_by_a_send_can_read_the_graphs_channels():
     assert builder.compile().invoke({"count": 1}) == {"count": 11}
 
 
+def test_a_node_can_name_the_namespaces_of_the_graphs_that_it_calls():
+    """in_own_namespace. Left alone, LangGraph adds a number to each after the first."""
+    seen = []
+    inner = chain(lambda state, config: seen.append(config["configurable"]["checkpoint_ns"].split("|")[1:-1]))
+
+    def call_each(state, config):
+        for each in (ours.in_own_namespace(config, "a"), ours.in_own_namespace(config, "b"), config, config):
+            inner.invoke(state, each)
+
+    chain(call_each).invoke({"count": 0})
+    assert seen == [["a"], ["b"], [], ["1"]]
+
+
 def test_a_subgraph_takes_its_store_from_the_runtime_in_its_config():
     """with_store."""
     own, seen = InMemoryStore(), []

@@ -185,7 +185,7 @@ def test_with_no_examples_it_passes_everything_on_until_it_has_enough_labels(run
 
 
 def test_with_no_examples_the_labels_alone_are_enough(tmp_path):
-    labels = desk(teacher(), examples={}, learned=[]).label(text for text, _ in cases(range(7), 15, start=0))
+    labels = desk(teacher(), examples={}, learned=[]).label(text for text, _ in cases(range(7), 40, start=0))
 
     for _ in ("fitted", "cached"):
         taught = rung(

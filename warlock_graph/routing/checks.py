@@ -15,6 +15,7 @@ from warlock_graph._state.annotations import options
 from warlock_graph._state.output_schemas import return_annotation
 from warlock_graph._state.records import intent_of
 from warlock_graph.declarations import Agent, Classifier, unwrapped
+from warlock_graph.routing.semantic import LearnedClassifier
 
 ALIKE = 0.7
 """The share of telling words from which two descriptions count as nearly the same."""
@@ -226,7 +227,8 @@ def _examples(supervisor: SupervisorConfig) -> Iterator[Finding]:
     for shortfall in dict.fromkeys(filter(None, (rung.shortfall() for rung in learners))):
         yield Finding("TOO_FEW_EXAMPLES", shortfall, "Add real messages to Intent(examples=...), or lower `precision`.")
     for rung in learners:
-        yield from (Finding(*each) for each in rung.findings())
+        if isinstance(rung, LearnedClassifier):
+            yield from (Finding(*each) for each in rung.findings())
     owners: dict[str, list[str]] = {}
     for name, intent in supervisor.intents.items() if learners else ():
         for wording in dict.fromkeys(" ".join(text.casefold().split()) for text in intent.declared.examples):

@@ -14,9 +14,9 @@ from time import monotonic
 from typing import TYPE_CHECKING, Annotated, Any
 
 from langchain_core.embeddings import Embeddings
-from pydantic import Field, SkipValidation
+from pydantic import Field, InstanceOf, SkipValidation
 
-from warlock_graph._arguments import AS_TEXTS, FilePath, checked, should_be
+from warlock_graph._arguments import AS_TEXTS, checked, should_be
 from warlock_graph.errors import ConfigError
 from warlock_graph.results import Classification
 from warlock_graph.routing.calibration import FOLDS, MAX_DECLARED, examples_needed
@@ -47,7 +47,7 @@ class SemanticClassifier:
         precision: Annotated[float, Field(gt=0, lt=1)] = 0.97,
         out_of_scope: Annotated[Iterable[str], AS_TEXTS] = (),
         learned: SkipValidation[str | os.PathLike[str] | Iterable[Sequence[Any]]] = (),
-        cache_dir: FilePath | None = None,
+        cache_dir: Annotated[str | InstanceOf[os.PathLike[str]] | None, should_be("a path")] = None,
     ) -> None:
         if not (find_spec("numpy") and find_spec("sklearn")):
             raise ConfigError('SemanticClassifier needs numpy and scikit-learn: pip install "warlock-graph[semantic]"')
@@ -211,11 +211,8 @@ class LearnedClassifier:
     def _fit(self, texts: list[str], labels: list[int]) -> "Fit":
         from warlock_graph.routing.fitting import fit
 
-        messages, precision, with_examples = (
-            [text for text, _ in self._learned],
-            self.settings.precision,
-            len(self._examples),
-        )
+        precision, with_examples = self.settings.precision, len(self._examples)
+        messages = [text for text, _ in self._learned]
         everything = self._embed(texts + messages)
         vectors, learned_vectors = everything[: len(texts)], everything[len(texts) :]
         if self._learned:
