@@ -22,22 +22,21 @@ from examples import orchestrator_tool, parent_graph, refund_approval, refund_bo
 from examples.models import NO_MODEL, chat_models
 from examples.printing import say, show
 from examples.shop import Order, Payments
+from examples.support_data import ACCOUNTS
 from warlock_adapters.postgres import PostgresCheckpointer
 from warlock_adapters.sqlite import SqliteCheckpointer
 from warlock_graph import ConfigError, Orchestrator, TurnResult
 
-TWO_PROBLEMS = "I was charged twice this month, and now the dashboard will not load."
-
 
 def run_help_desk() -> None:
     parser = argparse.ArgumentParser(description="Route a message through a SaaS help desk.")
-    parser.add_argument("message", nargs="?", default=TWO_PROBLEMS)
+    parser.add_argument("message", nargs="?", default=support_triage.DEMO_MESSAGE)
     parser.add_argument(
         "--variant",
         choices=["rule", "ladder", "learned", "classifier", "router"],
         help="by default, all but ladder and learned",
     )
-    parser.add_argument("--account", choices=["acme", "globex"], default="acme")
+    parser.add_argument("--account", choices=list(ACCOUNTS), default="acme")
     arguments = parser.parse_args()
     has_key = chat_models() is not None
     variants = [arguments.variant] if arguments.variant else ["rule", *(["classifier", "router"] if has_key else [])]
@@ -168,7 +167,9 @@ def run_refund_approval() -> None:
 
 def run_parent_graph() -> None:
     parser = argparse.ArgumentParser(description="Talk to an app that has a supervisor as one of its nodes.")
-    parser.add_argument("messages", nargs="*", default=["Where is parcel P-200?", TWO_PROBLEMS], help="one per turn")
+    parser.add_argument(
+        "messages", nargs="*", default=["Where is parcel P-200?", support_triage.DEMO_MESSAGE], help="one per turn"
+    )
     arguments = parser.parse_args()
     if (models := chat_models()) is None:
         sys.exit("This example needs OPENAI_API_KEY, because its shipping specialist is a model with tools.")
