@@ -18,7 +18,7 @@ from benchmarks.contenders import MESSAGE, orchestrator
 from benchmarks.measuring import at_most, figure, interleaved, turn
 from benchmarks.throwaway_postgres import ThrowawayPostgres, new_database
 from warlock_adapters.postgres import PostgresCheckpointer
-from warlock_graph import END, Agent, Intent, Orchestrator
+from warlock_graph import END, Agent, Context, Intent, Orchestrator
 from warlock_graph._sessions.store import thread_of
 from warlock_graph.testing import ScriptedModel
 
@@ -97,12 +97,16 @@ class _Rows(BaseModel):
     rows: list[dict[str, Any]]
 
 
+def _read_rows(ctx: Context) -> None:
+    assert ctx.state.rows
+
+
 def _sized_turn(checkpointer: PostgresCheckpointer, what: str, size: int) -> Callable[[], None]:
     """A turn of four iterations, in which one dimension has the given size."""
     sizes = {"intents": 4, "state rows": 1, "history messages": 0, "iterations": 4, what: size}
     rows = [{"id": number, "note": f"row {number}"} for number in range(sizes["state rows"])]
     history = [("user" if number % 2 else "assistant", MESSAGE) for number in range(sizes["history messages"])]
-    intents: dict[str, Any] = {f"i{number}": lambda ctx: len(ctx.state.rows) for number in range(sizes["intents"])}
+    intents: dict[str, Any] = {f"i{number}": _read_rows for number in range(sizes["intents"])}
     intents["i0"] = Intent(lambda ctx: {"rows": rows}, output=_Rows)
     if history:
         intents["i3"] = Agent(ScriptedModel(lambda request: "Done."))
