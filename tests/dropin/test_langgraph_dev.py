@@ -61,7 +61,7 @@ def replies(values):
 
 def test_it_lists_the_graphs_with_their_drawings_and_schemas(client):
     assistants = {each["graph_id"]: each["assistant_id"] for each in client.assistants.search()}
-    assert set(assistants) == {"support", "refund", "approval", "blocking"}
+    assert set(assistants) == {"support", "airline", "research", "refund", "approval", "blocking"}
     for name, intent in [("support", "billing"), ("refund", "lookup"), ("approval", "review")]:
         drawing, schemas = (
             client.assistants.get_graph(assistants[name]),
