@@ -11,10 +11,9 @@ from itertools import pairwise, zip_longest
 from typing import Any
 
 from langgraph.graph import END, START, StateGraph
-from langgraph.types import Command
 
 from warlock_graph._config.config import CLASSIFIER, EVALUATE, FINISH, INTAKE, MERGE, ROUTER, SupervisorConfig
-from warlock_graph._graph import edges
+from warlock_graph._graph import edges, shortcuts
 from warlock_graph._graph.host import Host
 from warlock_graph._graph.node import Node, Shared, Work
 from warlock_graph._graph.nodes.ack_and_merge import Ack, Merge
@@ -50,6 +49,7 @@ def build(supervisor: SupervisorConfig, host: Host) -> Builder:
     decider, schemas = Decider(supervisor, Ack(supervisor), recall), schemas_for(supervisor, host.report_key)
     intents = {name: IntentNode(intent, supervisor) for name, intent in supervisor.intents.items()}
     shared = Shared(host, list(schemas.everything.__annotations__), partial(run_inline, intents))
+    nodes: dict[str, Node] = {}
     graph: Builder = StateGraph(
         schemas.state, supervisor.context_schema, input_schema=schemas.input, output_schema=schemas.output
     )
@@ -57,6 +57,7 @@ def build(supervisor: SupervisorConfig, host: Host) -> Builder:
     def add_node(node: Node, description: str | None, **options: Any) -> None:
         # LangGraph merges a node's metadata many times a step.
         metadata = {"description": description} if description and host.is_inspected else None
+        nodes[str(node.name)] = node
         graph.add_node(str(node.name), node, input_schema=schemas.everything, metadata=metadata, **options)
 
     def add(name: str, work: Work, then: str | edges.Exits, edge_name: str = "route") -> None:
@@ -70,7 +71,7 @@ def build(supervisor: SupervisorConfig, host: Host) -> Builder:
             add_node(Node(shared, name, work, streams=name == MERGE), description)
             graph.add_conditional_edges(name, edge, edge.path_map)
         else:
-            work = partial(_with_shortcuts, work, edge, partial(finish, host) if name == EVALUATE else None)
+            work = partial(shortcuts.routed, work, edge, partial(finish, host) if name == EVALUATE else None)
             add_node(Node(shared, name, work, streams=name == MERGE), description, destinations=edge.destinations)
 
     hooks = list(supervisor.before_nodes)
@@ -83,12 +84,14 @@ def build(supervisor: SupervisorConfig, host: Host) -> Builder:
         add(CLASSIFIER, partial(_ask, decider.by_classifier), edges.after_classifier(supervisor), "classifier")
     if supervisor.router:
         add(ROUTER, partial(_ask, decider.by_router), edges.after_router(supervisor), "router")
-    for name, work in intents.items():
-        node = Node(shared, name, work, streams=bool(work.intent.declared.stream_to), subgraphs=work.runner.subgraphs)
-        add_node(node, work.intent.description, retry_policy=work.retry_policy)
-        graph.add_edge(name, EVALUATE)
-    handoffs = [target for work in intents.values() for target in work.handoff_targets(supervisor)]
-    hands_back = any(work.may_hand_back for work in intents.values())
+    for name, each in intents.items():
+        work: Work = partial(shortcuts.evaluated, each, nodes) if host.is_unsaved else each
+        node = Node(shared, name, work, streams=bool(each.intent.declared.stream_to), subgraphs=each.runner.subgraphs)
+        add_node(node, each.intent.description, retry_policy=each.retry_policy)
+        if not host.is_unsaved:
+            graph.add_edge(name, EVALUATE)
+    handoffs = [target for each in intents.values() for target in each.handoff_targets(supervisor)]
+    hands_back = any(each.may_hand_back for each in intents.values())
     add(EVALUATE, partial(evaluate, decider), edges.after_evaluate(supervisor, handoffs, hands_back))
     if supervisor.merge is not None:
         add(MERGE, partial(_ask, Merge(supervisor)), edges.onwards(supervisor, "merged", supervisor.ending[1]))
@@ -108,12 +111,3 @@ def _ask(decide: Callable[[NodeContext], Steps[None]], node: NodeContext) -> Ste
     before = node.run_state.state
     yield from within_budget(node, decide(node))
     return node.writes_since(before)
-
-
-def _with_shortcuts(work: Work, edge: edges.Edge, finish: Work | None, node: NodeContext) -> Steps[Any]:
-    """A conditional edge copies every channel, and a step costs more than most nodes do. This spares both."""
-    writes = yield from work(node)
-    targets = edge.targets(writes)
-    if finish is not None and targets == [FINISH]:
-        return writes | (yield from finish(node))
-    return Command(update=writes, goto=targets)

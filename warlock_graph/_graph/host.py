@@ -19,6 +19,8 @@ class Host(Protocol):
     report_key: str | None = None
     is_inspected: bool = False
     """Whether people draw the graph, stream it and edit its state. If not, `build` takes shortcuts."""
+    is_unsaved: bool = False
+    """Whether no saver can be handed to the graph, so that nothing is saved between one step and the next."""
 
     def enter(self, values: Values, config: RunnableConfig, loop: asyncio.AbstractEventLoop | None) -> RunContext:
         """As a node starts: the run that it is part of."""
@@ -43,4 +45,10 @@ class Host(Protocol):
 
 
 class ExecuteHost(Host):
-    """`execute`, `stream`, and a supervisor that runs another as an intent."""
+    """An `Orchestrator`'s `execute` and `stream`, and a supervisor that runs another as an intent."""
+
+
+class UnsavedHost(ExecuteHost):
+    """A `Supervisor`'s own `execute` and `stream`."""
+
+    is_unsaved = True
