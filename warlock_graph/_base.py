@@ -30,6 +30,7 @@ from warlock_graph.routing.checks import Finding, check
 from warlock_graph.routing.labelling import label
 from warlock_graph.routing.scores import Score, ScoredCase
 from warlock_graph.routing.scoring import score
+from warlock_graph.routing.semantic import LearnedClassifier
 
 
 class _Default(int):
@@ -83,8 +84,10 @@ class BaseSupervisor(Generic[StateT, OutputT, ContextT]):
     ) -> None:
         intents = {key: intent_config(key, each) for key, each in intents.items()}
         model = None if output is None else as_model(output, "`output`")
+        rungs = classifiers_of(classifier, intents)
+        rungs = [each.with_fallback(fallback) if isinstance(each, LearnedClassifier) else each for each in rungs]
         config = SupervisorConfig(
-            name=name, intents=intents, route=route, router=router, classifiers=classifiers_of(classifier, intents),
+            name=name, intents=intents, route=route, router=router, classifiers=rungs,
             fallback=fallback, evaluate=evaluate, goal=goal, output=model, output_is_dict=model is not output,
             state_schema=state_schema_of(intents, state_schema, model, input_keys), context_schema=context_schema,
             reply_key=reply_key, max_iterations=max_iterations, max_fan_out=max_fan_out, on={} if on is None else on,

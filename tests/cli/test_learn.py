@@ -9,7 +9,7 @@ import pytest
 
 from tests.routing.clouds import NAMES, cases, desk, teacher, true_intent
 from tests.support.processes import ROOT
-from warlock_graph import Orchestrator
+from warlock_graph import Orchestrator, Redact
 from warlock_graph.routing.learned_file import read_learned
 
 HARD = cases([3, 4, 5], 10, start=0)
@@ -59,6 +59,54 @@ def test_a_label_that_was_corrected_in_the_file_stays(cli, deploy, tmp_path):
 
     assert cli(*LEARN).status == 0
     assert read_learned(tmp_path / "learned.jsonl") == [("c3p0", None), ("old", "gone"), *HARD[1:]]
+
+
+def test_a_note_on_a_line_stays(cli, deploy, tmp_path):
+    (tmp_path / "learned.jsonl").write_text(noted := '{"note": "checked", "text": "c3p0", "intent": "billing"}\n')
+    deploy()
+
+    assert cli(*LEARN).status == 0
+    assert (tmp_path / "learned.jsonl").read_text().startswith(noted + '{"text": "c3p1"')
+
+
+def test_saved_answers_are_redacted_as_the_bot_redacts_now(cli, deploy, tmp_path):
+    (tmp_path / "messages.txt").write_text("\n".join(f"{text} ada@example.com" for text, _ in HARD))
+    deploy(middleware=[Redact("ip")])
+    cli(*LEARN)
+    (tmp_path / "learned.jsonl").unlink()
+    deploy(middleware=[Redact("ip", "email")])
+
+    assert cli(*LEARN).status == 0
+    assert read_learned(tmp_path / "learned.jsonl") == [(f"{text} [REDACTED_EMAIL]", to) for text, to in HARD]
+
+
+def test_labels_that_the_classifier_ignores_are_reported(cli, deploy, monkeypatch):
+    monkeypatch.setattr("warlock_graph.routing.learning.fit_learned", lambda *_: None)
+    deploy()
+
+    ran = cli(*LEARN, "--json")
+
+    assert (ran.json["ignored"], "ignores these labels" in ran.err, "To use it" in ran.err) == (True, True, False)
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "row", "options"),
+    [("export.csv", "id,body", "7,{}", ["--text-column", "body"]), ("sheet.txt", "text\tseen", "{}\tMay", [])],
+)
+def test_the_messages_may_be_in_a_table_of_their_own(cli, deploy, tmp_path, name, header, row, options):
+    (tmp_path / name).write_text("\n".join([header, *(row.format(text) for text, _ in HARD)]))
+    deploy()
+
+    assert cli("learn", "app:desk", name, *OPTIONS, *options, "--json").json["ignored"] is False
+    assert read_learned(tmp_path / "learned.jsonl") == HARD
+
+
+@pytest.mark.parametrize("table", ["ticket,subject,body\n3,Question,Hi\n4,Login,Oh", "My bill\nQuestion\nLogin"])
+def test_a_message_is_not_taken_for_the_header(cli, deploy, tmp_path, table):
+    (tmp_path / "export.csv").write_text(table)
+    deploy()
+
+    assert "no column for the text" in cli("learn", "app:desk", "export.csv", *OPTIONS).mistake
 
 
 def test_learning_can_start_with_no_examples(cli, deploy, tmp_path):

@@ -13,6 +13,7 @@ from warlock_graph import (
     Redact,
     Supervisor,
     Transcript,
+    Verdict,
     WarlockError,
 )
 from warlock_graph.testing import ScriptedModel
@@ -137,3 +138,15 @@ def test_a_message_that_the_budget_cuts_short_gets_no_label():
     guard = Guard(ScriptedModel(lambda _: {"reasoning": "", "allowed": True}), "Polite?", reply="No.")
 
     assert desk(teacher(), middleware=[guard], budget=Budget(calls=1, then="sales")).label(["c5p0"]) == []
+
+
+def test_decisions_have_none_where_the_model_abstained_and_leave_out_an_overruled_pick():
+    def evaluate(ctx):
+        return Verdict(False, reassign_to="tech") if "wrong" in ctx.input and not ctx.iteration else Verdict(True)
+
+    says = teacher(lambda text: "nonsense" if text == "c3p1" else true_intent(text))
+    bot = desk(says, kind=Orchestrator, fallback="sales", evaluate=evaluate, iterate=True)
+    for text in ("c7p0", "c3p0 wrong", "c3p1", "c3p2"):
+        bot.execute(text, session_id=text).raise_for_error()
+
+    assert bot.decisions() == [("c7p0", None), ("c3p2", "billing")]

@@ -193,3 +193,12 @@ def test_with_no_examples_the_labels_alone_are_enough(tmp_path):
         )
         assert share_right(taught) >= 0.9
         assert set(picks(taught, cases(range(6, 16), 2, start=100))) == {None}
+
+
+def test_a_fallback_with_no_examples_is_learned_as_no_intent():
+    examples, learned = {name: EXAMPLES[name] for name in NAMES[:2]}, cases([3, 4, 5], 20, start=0)
+    known, left_over = cases([3, 4], 10, start=100), cases([5], 10, start=100)
+
+    scored = desk(examples=examples, learned=learned, fallback="tech").score([*known, *left_over])
+
+    assert [case.rung for case in scored.cases] == ["semantic"] * 20 + ["fallback"] * 10

@@ -34,8 +34,8 @@ class _Column:
     names: Sequence[Sequence[str]]
 
     @classmethod
-    def named(cls, holds: str, chosen: str | None, usual: Sequence[Sequence[str]]) -> "_Column":
-        return cls(holds, usual if chosen is None else [[_key(chosen)]])
+    def named(cls, holds: str, chosen: str | None, usual: Sequence[Sequence[str]], or_usual: bool = False) -> "_Column":
+        return cls(holds, usual if chosen is None else [[_key(chosen)], *(usual if or_usual else ())])
 
     def positions(self, names: Sequence[str]) -> list[int]:
         found = ([at for at, name in enumerate(names) if _key(name) in group] for group in self.names)
@@ -62,9 +62,11 @@ def read_cases(
     text_column: str | None = None,
     intent_column: str | None = None,
     no_intent: Collection[str] = (),
+    or_usual: bool = False,
 ) -> list[tuple[Any, str | None]]:
-    text, label = _Column.named("text", text_column, TEXT_NAMES), _Column.named("intent", intent_column, INTENT_NAMES)
-    labels = _Labels(intents, no_intent)
+    """`or_usual` is for a `text_column` that may be meant for another file."""
+    text = _Column.named("text", text_column, TEXT_NAMES, or_usual)
+    label, labels = _Column.named("intent", intent_column, INTENT_NAMES), _Labels(intents, no_intent)
 
     def case(row: Row) -> tuple[Any, str | None]:
         message = _message(row, text)
@@ -78,14 +80,15 @@ def read_cases(
 
 def read_messages(path: Path, encoding: str | None = None, *, text_column: str | None = None) -> list[str]:
     """The texts of any file that `read_cases` takes, labelled or not, or the lines of a .txt file."""
-    lines, text = _lines(path, encoding), _Column.named("text", text_column, TEXT_NAMES)
+    lines, text = _lines(path, encoding), _Column.named("text", text_column, TEXT_NAMES, or_usual=True)
 
     def message(row: Row) -> str:
         if not isinstance(found := _message(row, text), str):
             raise Unreadable(row.place, "the message is not text. Put it in quotes, or remove the row.")
         return found
 
-    is_plain = path.suffix.lower() == ".txt"
+    first = next(filter(str.strip, lines), "").split("\t")  # A spreadsheet saves its tab-separated text as .txt.
+    is_plain = path.suffix.lower() == ".txt" and not (len(first) > 1 and text.positions(first))
     if not (messages := [*filter(None, map(str.strip, lines))] if is_plain else _read(path, lines, [text], message)):
         raise Mistake(f"{path} has no messages.")
     return messages
@@ -111,8 +114,13 @@ def _lines(path: Path, encoding: str | None) -> list[str]:
 
 
 def _read(path: Path, lines: list[str], columns: Sequence[_Column], convert: Callable[[Row], T]) -> list[T]:
+    def is_header(names: Sequence[str], may_be_data: bool) -> bool:
+        if may_be_data and len(columns) == 1:  # "Question" is a likely message too.
+            return any(_key(name) in columns[0].names[0] for name in names)
+        return all(column.positions(names) for column in columns)
+
     try:
-        if (found := rows(lines, lambda names: all(column.positions(names) for column in columns))) is not None:
+        if (found := rows(lines, is_header)) is not None:
             return [convert(row) for row in found]
     except Unreadable as problem:
         raise Mistake(f"{path}, {problem}") from None

@@ -35,18 +35,22 @@ def folded(name: str) -> str:
     return " ".join(name.casefold().split())
 
 
-def rows(lines: list[str], is_header: Callable[[Sequence[str]], bool]) -> Iterator[Row] | None:
-    """The first line that is a header, JSON or `nlu:` settles the format. Those above it are a title."""
-    lines = _unfenced(lines)
+def rows(lines: list[str], is_header: Callable[[Sequence[str], bool], bool]) -> Iterator[Row] | None:
+    """The first line that is a header, JSON or `nlu:` settles the format. Those above it are a title.
+
+    `is_header` is told whether a line above is as wide, so that this one may be a row of that table.
+    """
+    lines, widest = _unfenced(lines), dict.fromkeys(_DELIMITERS, 0)
     for start, line in enumerate(lines[:_LINES_BEFORE_HEADER]):
         if _RASA.match(line):
             break
         if _JSON.match(line):
             return _json(lines, start)
         for delimiter, header in _splits(line):
-            if is_header(header):
+            if is_header(header, len(header) <= widest[delimiter]):
                 # With one column, a comma is part of the message.
                 return _table(lines, start, delimiter if len(header) > 1 else "\t", header)
+            widest[delimiter] = max(widest[delimiter], sum(bool(cell.strip()) for cell in header))
     return _rasa("".join(lines)) if any(map(_RASA.match, lines)) else None
 
 

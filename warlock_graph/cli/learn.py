@@ -42,7 +42,7 @@ def learn(
         supervisor = found._config
         cases = read_cases(
             check, supervisor.intents, encoding, text_column=text_column, intent_column=intent_column,
-            no_intent=no_intent or (),
+            no_intent=no_intent or (), or_usual=file is not None,
         )  # fmt: skip
         if not any(intent for _, intent in cases):
             raise Mistake(f"No case in {check} has an intent, so it could show no loss. Add some that do.")
@@ -58,15 +58,14 @@ def learn(
         else:
             paid = answers.about(out, "Labelling", [text for text in messages if wording(text) not in taken])
             labelled = [each.pair for each in paid if each.pair]
+        # They may be from before `Redact` looked for all that it does now.
+        kept, labelled = ([(supervisor.redacted(text), to) for text, to in each] for each in (kept, labelled))
         new = [pair for key, pair in {wording(pair[0]): pair for pair in labelled}.items() if key not in taken]
         if failures := list(answers.failures):
             out.note(f"{counted(len(failures), 'message')} failed, and will be asked again. The first: {failures[0]}")
 
-        after = (
-            measure(out, "Checking after", supervisor, rung.with_learned([*kept, *new]), cases, given)
-            if new
-            else before
-        )
+        taught = rung.with_learned([*kept, *new]) if new else rung
+        after = measure(out, "Checking after", supervisor, taught, cases, given) if new else before
         price = _price(out, answers, paid, before.passed_on if new else [])
         losses = list(losses_between(before, after, rung.settings.precision))
         if written := bool(new and not losses):
@@ -74,7 +73,8 @@ def learn(
 
         report = {"before": summary(before, price, len(cases)), "after": summary(after, price, len(cases))}
         if as_json:
-            out.json({**report, "new": len(new), "failed": len(failures), "losses": losses, "written": written})
+            counts = {"new": len(new), "failed": len(failures)}
+            out.json({**report, **counts, "losses": losses, "written": written, "ignored": taught.ignores_learned()})
         else:
             show_comparison(out, report)
         if losses:
@@ -82,7 +82,9 @@ def learn(
         elif not as_json:
             done = f"Wrote {counted(len(new), 'new label')} to {out_file}, which now has {len(kept) + len(new):,}."
             out.line("\n", done if written else f"There is nothing new to learn, so {out_file} was not written.")
-        if written and (rung.settings.learned_file or Path()).resolve() != out_file.resolve():
+        if taught.ignores_learned():
+            out.note("The classifier ignores these labels for now: they make it worse on its examples. Look them over.")
+        elif written and (rung.settings.learned_file or Path()).resolve() != out_file.resolve():
             out.note(f"To use it, pass learned={str(out_file)!r} to the SemanticClassifier.")
     raise typer.Exit(FAILED if losses or (failures and not new) else 0)
 

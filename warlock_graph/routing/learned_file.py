@@ -17,6 +17,11 @@ _LINE = 'Write {"text": "...", "intent": "..."} on one line, with null for a mes
 
 
 def read_learned(path: Path) -> list[Pair]:
+    return [pair for pair, _ in _lines(path)]
+
+
+def _lines(path: Path) -> list[tuple[Pair, Any]]:
+    """Each line's pair, and all that the line holds."""
     try:
         lines = path.read_bytes().splitlines()
     except OSError as error:
@@ -25,7 +30,7 @@ def read_learned(path: Path) -> list[Pair]:
     for number, line in enumerate(lines, 1):
         try:
             if text := line.decode("utf-8-sig").strip():
-                pairs.append(as_pair(json.loads(text)))
+                pairs.append((as_pair(item := json.loads(text)), item))
         except UnicodeDecodeError:
             raise ConfigError(f"{path}, line {number}: this is not UTF-8 text. Save the file as UTF-8.") from None
         except (json.JSONDecodeError, RecursionError):
@@ -52,13 +57,15 @@ def as_pair(item: Any) -> Pair:
 
 
 def write_learned(path: Path, pairs: Iterable[Pair]) -> None:
-    """Replace the file whole, or leave it as it was."""
+    """Replace the file whole, or leave it as it was. Other keys that someone added to a line are kept."""
     path = path.resolve()
+    added = {text: item for (text, _), item in (_lines(path) if path.exists() else ()) if isinstance(item, dict)}
+    items = ({**added.get(text, {}), "text": text, "intent": intent} for text, intent in pairs)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
         draft = Path(scratch, path.name)
         # A lone surrogate comes out as its JSON escape.
         with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
-            file.writelines(json.dumps({"text": text, "intent": to}, ensure_ascii=False) + "\n" for text, to in pairs)
+            file.writelines(json.dumps(item, ensure_ascii=False) + "\n" for item in items)
             file.flush()
             os.fsync(file.fileno())
         if path.exists():

@@ -81,11 +81,13 @@ class LearnedClassifier:
     """A `SemanticClassifier` with one supervisor's examples. It fits once, on first use, in a thread of its own."""
 
     def __init__(
-        self, settings: SemanticClassifier, examples: Mapping[str, Sequence[str]], learned: Sequence[Pair]
-    ) -> None:
-        self.settings = settings
-        self._declared = examples
+        self, settings: SemanticClassifier, examples: Mapping[str, Sequence[str]], learned: Sequence[Pair],
+        fallback: str | None = None,
+    ) -> None:  # fmt: skip
+        self.settings, self._declared, self._fallback = settings, examples, fallback
         self._examples = {intent: texts for intent, texts in examples.items() if texts}
+        if self._examples and fallback not in self._examples:  # It takes what is left, which no examples describe.
+            learned = [(text, None if intent == fallback else intent) for text, intent in learned]
         self._unknown = Counter(intent for _, intent in learned if intent is not None and intent not in examples)
         declared = [text for texts in (*examples.values(), settings.out_of_scope) for text in texts]
         self._learned = _new_pairs((pair for pair in learned if pair[1] not in self._unknown), declared)
@@ -165,7 +167,16 @@ class LearnedClassifier:
 
     def with_learned(self, learned: Sequence[Pair]) -> "LearnedClassifier":
         """The same classifier, had it been given these labels."""
-        return LearnedClassifier(self.settings, self._declared, learned)
+        return LearnedClassifier(self.settings, self._declared, learned, self._fallback)
+
+    def with_fallback(self, fallback: str | None) -> "LearnedClassifier":
+        return LearnedClassifier(self.settings, self._declared, self.settings.learned, fallback)
+
+    def ignores_learned(self) -> bool:
+        """Whether it was better on its examples without them."""
+        from warlock_graph.routing.fitting import Model
+
+        return bool(self._learned and not self.labels_lacking and (fit := self.fitted()) and type(fit.model) is Model)
 
     def _fitting(self) -> "Future[Fit | None]":
         with self._lock:

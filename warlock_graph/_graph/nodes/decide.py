@@ -92,6 +92,7 @@ class Decider:
             decide(node, "fallback" if latest["source"] == "fallback" else CLASSIFIER, [])
 
     def by_classifier(self, node: NodeContext) -> Steps[None]:
+        at_first = calls_in(node.run.meter.counts)
         for rung in self.rungs:
             calls = calls_in(node.run.meter.counts)
             try:
@@ -104,7 +105,8 @@ class Decider:
                 return (yield from _refined(node, picked, by_model=calls_in(node.run.meter.counts) > calls))
         if node.supervisor.fallback is None and (node.supervisor.route or node.supervisor.router):
             return (yield from self._by_route_or_router(node))
-        return _fall_back(node, WarlockError("Every classifier abstained.", INVALID_ROUTE))
+        by_model = calls_in(node.run.meter.counts) > at_first
+        return _fall_back(node, WarlockError("Every classifier abstained.", INVALID_ROUTE), by_model=by_model)
 
     def by_router(self, node: NodeContext) -> Steps[None]:
         assert node.supervisor.router and self._router_model
@@ -244,13 +246,13 @@ def _stored_task(input: Any) -> Any:
         raise WarlockError(f"A Task cannot be dispatched: {error}", INVALID_ROUTE) from error
 
 
-def _fall_back(node: NodeContext, error: WarlockError) -> None:
+def _fall_back(node: NodeContext, error: WarlockError, *, by_model: bool = False) -> None:
     if node.supervisor.fallback is not None and node.supervisor.fallback not in node.offered:
         raise WarlockError(f"{error} The fallback has given the work back too.", INVALID_ROUTE) from error.__cause__
     if node.supervisor.fallback is None:
         message = f"{error} Set fallback= to one of {', '.join(node.supervisor.intents)} to handle such inputs."
         raise WarlockError(message, INVALID_ROUTE) from error.__cause__
-    decide(node, "fallback", [node.supervisor.fallback], str(error))
+    decide(node, "fallback", [node.supervisor.fallback], str(error), by_model=by_model)
 
 
 def _declared_next(node: NodeContext, ran: list[str]) -> Steps[list[Target] | None]:
