@@ -41,9 +41,7 @@ SPENT = "warlock_spent"  # The usage of all the turns that are over, and of the 
 LENGTH = "warlock_length"  # How many exchanges the transcript has had.
 TOKENS = "warlock_tokens"  # In the transcript, since the last memo.
 MEMO_TURN = "warlock_memo_turn"  # The turn_index after which the last memo was made.
-ANSWERED_BY = (
-    "warlock_answered_by"  # The latest messages that answered a pause: [turn key, input key, paused turn key].
-)
+ANSWERED_BY = "warlock_answered_by"  # The latest answering messages: [turn key, input key, paused turn key].
 ATTACHED = "warlock_attached"  # On a step, if the turn's message has attachments.
 
 CARRIED = (ROLLED_BACK, RETAINED, FOLLOWS, SPENT, LENGTH, TOKENS, MEMO_TURN, ANSWERED_BY)

@@ -55,9 +55,7 @@ class TurnRecord(TypedDict):
     kept: Any  # Stored keys that this definition does not know.
     thread: "ThreadPosition | None"
     screened: NotRequired[bool]  # False until every `before` hook has run. Under `execute`, never stored so.
-    input_key: NotRequired[
-        str
-    ]  # A digest of the message as it was sent, where a hook or an attachment makes it differ.
+    input_key: NotRequired[str]  # A digest of the message as sent, where a hook or an attachment makes it differ.
     had_context: NotRequired[bool]
     had_history: NotRequired[bool]
     active: NotRequired[str]  # The active intent, as the turn found it.
@@ -84,7 +82,7 @@ class DecisionRecord(TypedDict):
     at: float
     tasks: NotRequired[dict[str, Any]]  # If there are any: the input of everything dispatched, by its outcome's key.
     note: NotRequired[Any]  # From a handoff.
-    by_model: NotRequired[bool]
+    by_model: NotRequired[bool]  # A model chose or, for the fallback, abstained.
 
 
 class OutcomeRecord(TypedDict):
