@@ -3,7 +3,6 @@
 import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from itertools import takewhile
 from typing import Annotated, Any, NotRequired
 
 from langchain.agents.middleware import AgentMiddleware, AgentState, ModelResponse
@@ -24,7 +23,6 @@ from warlock_graph._models.tool_exchanges import paired
 from warlock_graph._runtime.drivers import Steps, adrive, drive, native
 from warlock_graph._state.encoding import as_text, decode, encode
 from warlock_graph._state.keys import StateSchema
-from warlock_graph._state.messages import text_of
 from warlock_graph.declarations import Handoff
 from warlock_graph.errors import SCHEMA_FAILED, STATE_COLLISION, BudgetExceeded, WarlockError, explain
 
@@ -67,9 +65,6 @@ def writes_in(state: Mapping[str, Any], schema: StateSchema) -> list[Write]:
 class ModelCalls(AgentMiddleware[Any, Any]):
     """Sends the system prompt, and reads untidy answers as an agent without tools does."""
 
-    def __init__(self, direct: Collection[str]) -> None:
-        self._direct = direct
-
     def wrap_model_call(self, request: Any, handler: Handler) -> Any:
         return drive(self._call(request, handler))
 
@@ -79,9 +74,6 @@ class ModelCalls(AgentMiddleware[Any, Any]):
     def _call(self, request: Any, handler: Handler) -> Steps[Any]:
         if has_stopped(request.state):
             return ModelResponse([AIMessage("")])  # An answer with no tool call ends the loop.
-        results = [*takewhile(lambda each: isinstance(each, ToolMessage), reversed(request.messages))][::-1]
-        if results and all(each.name in self._direct and each.status == "success" for each in results):
-            return ModelResponse([AIMessage("\n\n".join(filter(None, map(text_of, results))))])
         # A turn that an earlier release paused has the prompt among its messages.
         if not any(isinstance(each, SystemMessage) for each in request.messages[:1]):
             request = request.override(system_message=get_config()["configurable"].get(SYSTEM))
@@ -128,8 +120,8 @@ class ToolCalls(AgentMiddleware[Any, Any]):
     own_keys: Collection[str] = ()
     """The loop's own channels, with those that middleware adds."""
 
-    def __init__(self, confirm: Sequence[str], direct: Collection[str]) -> None:
-        self._confirm, self._direct = confirm, direct
+    def __init__(self, confirm: Sequence[str]) -> None:
+        self._confirm = confirm
 
     def wrap_tool_call(self, request: Any, handler: Handler) -> Any:
         return drive(self._call(request, handler))
@@ -151,7 +143,7 @@ class ToolCalls(AgentMiddleware[Any, Any]):
         request = replace(request, tool_call=edited, state=state, runtime=replace(request.runtime, state=state))
         output = yield from _budgeted(handler, request)
         parts = [self._noted(each, request, shared) for each in (output if isinstance(output, list) else [output])]
-        if edited["args"] != call["args"] and call["name"] not in self._direct:
+        if edited["args"] != call["args"]:
             _say_edited(parts, edited)
         return parts if isinstance(output, list) else parts[0]
 

@@ -21,25 +21,20 @@ from warlock_graph._models.json_schemas import Schema, strict_form
 from warlock_graph._models.messages_graph import MessagesGraph
 from warlock_graph._models.shared_state import SharedState
 from warlock_graph._runtime.drivers import Steps, block_on
-from warlock_graph.declarations import Agent, Handoff, tool_name
+from warlock_graph.declarations import Agent, Handoff
 from warlock_graph.errors import INTENT_FAILED, WarlockError
 
 
 class ToolLoop(MessagesGraph):
     def __init__(self, agent: Agent, model: Any, schema: Schema | None, exits: Mapping[str | None, str]) -> None:
         """`exits` describes each intent that it may hand off to, and under None the way back."""
-        tools = [*map(_in_both_forms, agent.tools)]
-        direct = {each.name for each in tools if getattr(each, "return_direct", False)}
-        # LangChain would end the loop on a declined call too, with our notice for a reply. `ModelCalls` ends it.
-        held, indirect = direct.intersection(agent.confirm), {"return_direct": False}
-        tools = [each.model_copy(update=indirect) if tool_name(each) in held else each for each in tools]
-        tool_calls = ours.ToolCalls(agent.confirm, direct)
+        tool_calls = ours.ToolCalls(agent.confirm)
         graph = create_agent(
             model,
-            [*tools, *(_exit_tool(*each) for each in exits.items())],
+            [*map(_in_both_forms, agent.tools), *(_exit_tool(*each) for each in exits.items())],
             response_format=schema and _strategy(schema, agent.method),
             middleware=[
-                ours.ModelCalls(direct),
+                ours.ModelCalls(),
                 tool_calls,
                 *agent.middleware,
                 *[ours.PastRetries()] * bool(agent.middleware),
