@@ -1,11 +1,13 @@
 """A run that nobody traces takes fewer steps, and gives what a traced one gives."""
 
 import operator
+from contextvars import ContextVar
 from typing import Annotated
 
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler
 from langgraph.config import get_config
+from langgraph.types import interrupt
 from pydantic import BaseModel
 
 from warlock_graph import END, Intent, Supervisor, Task
@@ -45,3 +47,19 @@ def test_evaluate_sees_the_same_either_way(run, first):
     (quick, quick_step), (traced, traced_step) = observed(), observed(callbacks=[BaseCallbackHandler()])
     assert quick == traced
     assert (quick[2], quick_step, traced_step) == (None, "write", "evaluate")
+
+
+def test_evaluate_has_its_own_context_and_its_own_name(run):
+    mark, seen = ContextVar("mark", default="unset"), []
+
+    async def work(ctx):
+        mark.set("set")
+
+    def evaluate(ctx):
+        seen.append(mark.get())
+        interrupt("Sure?")
+
+    for unit in (work, lambda ctx: mark.set("set") and None):
+        result = run(Supervisor(name="s", intents={"a": unit}, route=lambda ctx: "a", evaluate=evaluate), "hi")
+        assert "'evaluate' called interrupt()" in str(result.error)
+    assert seen == ["unset", "unset"]

@@ -63,7 +63,8 @@ class Node(NodeWithSubgraphs):
         try:
             return (yield from self._work(NodeContext(run, run_state, values, config, self._shared.inline)))
         except GraphInterrupt as paused:
-            run.askers.update({each.id: str(self.name) for each in paused.args[0]})
+            for each in paused.args[0]:
+                run.askers.setdefault(each.id, str(self.name))
             raise
         except WarlockError as error:
             failure = as_warlock_error(error)

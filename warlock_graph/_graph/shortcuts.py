@@ -8,7 +8,7 @@ from langgraph.types import Command
 from warlock_graph._config.config import EVALUATE, FINISH
 from warlock_graph._graph.edges import Edge
 from warlock_graph._graph.node import Node, Work
-from warlock_graph._runtime.drivers import Steps
+from warlock_graph._runtime.drivers import Steps, apart
 from warlock_graph._runtime.node_context import NodeContext
 from warlock_graph._state.encoding import decode
 from warlock_graph._state.records import CAUSES, DISPATCH, OUTCOMES, dispatched
@@ -25,7 +25,7 @@ def routed(work: Work, edge: Edge, finish: Work | None, node: NodeContext) -> St
 
 def evaluated(work: Work, nodes: Mapping[str, Node], node: NodeContext) -> Steps[Any]:
     """Run `evaluate` in an intent's own step, unless it has siblings to wait for or a trace to appear in."""
-    writes, decision = (yield from work(node)), node.record["decision"]
+    writes, decision = (yield from apart(work(node))), node.record["decision"]
     is_watched = node.run.inside_graph or getattr(node.config.get("callbacks"), "handlers", None)
     if is_watched or decision is None or len(dispatched(decision)) > 1:
         return Command(update=writes, goto=EVALUATE)

@@ -137,6 +137,11 @@ def together(branches: Sequence[Steps[T]]) -> Steps[list[T]]:
     return results
 
 
+def apart(steps: Steps[T]) -> Steps[T]:
+    """Run steps in a copy of the context, so that what they set in it ends with them."""
+    return either(lambda: copy_context().run(drive, steps), lambda: asyncio.create_task(adrive(steps)))
+
+
 def in_background(steps: Steps[None], head_start: float) -> Steps[None]:
     """Start steps that nobody will wait for, beyond `head_start` seconds."""
 
