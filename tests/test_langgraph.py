@@ -8,6 +8,7 @@ from typing import Annotated
 import psycopg
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.middleware import ModelCallLimitMiddleware
 from langchain_core.caches import InMemoryCache
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import RunnableLambda
@@ -185,6 +186,17 @@ def test_a_builder_holds_each_nodes_runnable_and_an_agents_tools_are_among_them(
 
     runnables = ours.runnables_of(create_agent(ScriptedModel(), [consult]))
     assert [name for each in runnables for name in getattr(each, "tools_by_name", ())] == ["consult"]
+
+
+@pytest.mark.parametrize("limits", [[], [ModelCallLimitMiddleware(run_limit=1)]])
+def test_an_agents_tools_lead_to_its_first_before_model_hook_or_else_its_model(limits):
+    """loop_start."""
+
+    def consult() -> str:
+        """Ask a colleague."""
+
+    agent = create_agent(ScriptedModel(), [consult], middleware=limits)
+    assert [each.target for each in agent.get_graph().edges if each.source == "tools"] == [ours.loop_start(agent)]
 
 
 def test_an_mcp_tool_holds_its_open_session_in_its_closure():

@@ -107,6 +107,11 @@ def runnables_of(graph: Graph) -> list[Any]:
     return [node.runnable for node in graph.builder.nodes.values()]
 
 
+def loop_start(agent: Graph) -> str:
+    """The node of a `create_agent` graph that follows its tools."""
+    return next((name for name in agent.nodes if name.endswith(".before_model")), "model")
+
+
 def is_bound_to_a_loop(tool: Any) -> bool:
     """Whether this is a tool of an open MCP session, which only that session's event loop can run."""
     coroutine = getattr(tool, "coroutine", None)

@@ -1,16 +1,19 @@
 """`Agent(confirm=)` and `HumanInTheLoopMiddleware`, answered in a session and in a compiled graph."""
 
 import inspect
+from typing import Annotated
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware
-from langchain_core.tools import tool
+from langchain.agents.middleware import HumanInTheLoopMiddleware, ModelCallLimitMiddleware
+from langchain.tools import ToolRuntime
+from langchain_core.tools import Tool, tool
 from langgraph.types import Command, interrupt
+from pydantic import BaseModel, BeforeValidator, Field
 
 from tests.agents.helpers import call, calls, desk, look_up, note, repeats_the_result
 from tests.dropin.helpers import THREAD, saved, say
-from warlock_graph import Agent, ConfigError, Orchestrator, WarlockError
+from warlock_graph import Agent, ConfigError, Orchestrator, Transcript, WarlockError
 from warlock_graph._models.approvals import fitted_answer
 from warlock_graph.testing import ScriptedModel
 
@@ -196,8 +199,8 @@ def test_a_users_own_question_that_looks_like_ours_takes_any_answer(host, pay, a
 @pytest.mark.parametrize("plain_function", [False, True])
 def test_edited_arguments_that_do_not_fit_the_tool_leave_the_question_open(host, pay, paid, plain_function):
     talk = host(lambda it: it, confirming(paying(5), pay.func if plain_function else pay))
-    for args in ({}, {"amount": "many"}):
-        with pytest.raises(WarlockError, match="amount") as refused:
+    for args in ({}, {"amount": "many"}, {"amount": 1, "amout": 2}):
+        with pytest.raises(WarlockError, match="amou") as refused:
             talk.answer({"args": args})
         assert refused.value.code == "INVALID_INPUT"
     talk.answer({"args": {"amount": 2}})
@@ -220,3 +223,28 @@ def test_a_confirmed_direct_tools_result_is_streamed_once(pay):
     (question,) = bot.execute("hi", session_id="s").interrupts
     events = bot.stream_resume("s", answers={question.id: True})
     assert "".join(each.data.get("delta", "") for each in events) == "Paid 5."
+
+
+def test_an_edit_is_read_as_the_tool_itself_reads_it():
+    class Payment(BaseModel):
+        amount: Annotated[int, BeforeValidator(lambda given: str(given).lstrip("$"))] = Field(alias="Amount")
+
+    def pay(amount: int, runtime: ToolRuntime):
+        """Pay."""
+
+    question = {"tool": "pay", "args": {}}
+    for declared, args in [
+        (tool(args_schema=Payment)(pay), {"Amount": "$2"}),
+        (pay, {"amount": 2}),
+        (Tool(name="pay", func=str, description="Pay."), {"__arg1": "2"}),
+    ]:
+        assert fitted_answer(question, {"args": args}, [declared]) == {"args": args}
+
+
+def test_an_approved_direct_call_ends_the_loop_and_later_turns_know_of_its_edit(pay):
+    tools, limit = [pay.model_copy(update={"return_direct": True})], ModelCallLimitMiddleware(run_limit=1)
+    agent = Agent(paying(5), tools=tools, confirm=["pay"], middleware=[limit])
+    bot = desk(agent, Orchestrator, transcript=Transcript())
+    (question,) = bot.execute("hi", session_id="s").interrupts
+    assert bot.resume("s", answers={question.id: {"args": {"amount": 2}}}).reply == "Paid 2."
+    assert "A person changed" in bot.messages("s")[-2].message.text

@@ -14,6 +14,7 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command, interrupt
 
 from warlock_graph._langgraph import without_durability
+from warlock_graph._models.answers import NOTICE
 from warlock_graph._models.approvals import is_simple
 from warlock_graph._models.chat_model import Unusable, object_in, raise_if_unfinished
 from warlock_graph._models.finish_reasons import MALFORMED, lost_its_refusal, why_unfinished
@@ -119,6 +120,8 @@ class ToolCalls(AgentMiddleware[Any, Any]):
     state_schema = _State
     own_keys: Collection[str] = ()
     """The loop's own channels, with those that middleware adds."""
+    loop_start = ""
+    """The node that a tool's result goes back to."""
 
     def __init__(self, confirm: Sequence[str]) -> None:
         self._confirm = confirm
@@ -134,7 +137,9 @@ class ToolCalls(AgentMiddleware[Any, Any]):
         answer = _approval(call) if call["name"] in self._confirm else True
         if answer is False or isinstance(answer, str):
             reason = as_text(f" The reason: {answer}") if answer else ""
-            return _result(call, f"The call was declined, and did not run.{reason}", status="error")
+            declined = _result(call, f"The call was declined, and did not run.{reason}", status="error")
+            is_direct = getattr(request.tool, "return_direct", False)  # The loop would end, with this for a reply.
+            return Command(update={"messages": [declined]}, goto=self.loop_start) if is_direct else declined
         shared: SharedState = config["configurable"][STATE]
         own = {name: value for name, value in request.state.items() if name != _LOG}
         state = shared.for_tools(writes_in(request.state, shared.schema)) | own
@@ -192,7 +197,7 @@ def _say_edited(parts: list[Any], call: Mapping[str, Any]) -> None:
     for part in parts:
         for message in (part.update or {}).get("messages", ()) if isinstance(part, Command) else [part]:
             if isinstance(message, ToolMessage) and message.tool_call_id == call["id"]:
-                said = message.content
+                said, message.response_metadata[NOTICE] = message.content, len(notice)
                 message.content = notice + said if isinstance(said, str) else [{"type": "text", "text": notice}, *said]
 
 

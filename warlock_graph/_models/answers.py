@@ -16,6 +16,9 @@ from warlock_graph._state.messages import call_ids, text_of
 from warlock_graph._state.output_schemas import OutputSchema
 from warlock_graph.declarations import Handoff
 
+NOTICE = "warlock_notice"
+"""In a tool result's metadata: how many of its first characters are ours, and meant only for a model."""
+
 
 @dataclass(frozen=True)
 class Answer:
@@ -48,7 +51,7 @@ def read_answer(
     if structured is not None:  # The call that carried it is no tool's.
         made = made[: len(made) - len(results)] + [each for each in results if each.name in tools]
     elif results and not handed_off and (not text or _return_directly(results, tools)):
-        text = "\n\n".join(filter(None, map(text_of, results)))
+        text = "\n\n".join(filter(None, (text_of(each)[each.response_metadata.get(NOTICE, 0) :] for each in results)))
     return Answer(text if structured is None else structured, artifacts=_artifacts(made), messages=_exchanges(made))
 
 

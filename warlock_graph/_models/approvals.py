@@ -8,7 +8,7 @@ from langchain_core.tools import tool as as_tool
 from pydantic import BaseModel, ValidationError
 
 from warlock_graph.declarations import tool_name
-from warlock_graph.errors import explain, invalid
+from warlock_graph.errors import invalid
 
 _DECISIONS = ("approve", "edit", "reject", "respond")
 _ANSWERS = 'True to approve, False or a reason to decline, or {"args": {...}} to approve an edited call'
@@ -46,13 +46,20 @@ def _check_confirmation(name: str, tools: Sequence[Any], answer: Any) -> None:
         raise invalid(f"The edited arguments do not fit {name!r}, so nothing ran. Give all of them. {problems[0]}")
 
 
-def _misfit(tool: Any, args: Mapping[str, Any]) -> str | None:
-    schema = (tool if isinstance(tool, BaseTool) else as_tool(tool)).tool_call_schema
+def _misfit(declared: Any, args: Mapping[str, Any]) -> str | None:
+    tool: Any = declared if isinstance(declared, BaseTool) else as_tool(declared)
+    schema = tool.args_schema
+    if not (isinstance(schema, type) and issubclass(schema, BaseModel)):  # A JSON schema is for its server to check.
+        return None
+    injected = schema.model_fields.keys() - tool.tool_call_schema.model_fields.keys()
+    known = {form for name, each in schema.model_fields.items() if name not in injected for form in (name, each.alias)}
+    if (unknown := sorted(args.keys() - known)) and schema.model_config.get("extra") != "allow":
+        return f"It has no argument {unknown[0]!r:.80}."
     try:
-        if isinstance(schema, type) and issubclass(schema, BaseModel):  # A JSON schema is for its server to check.
-            schema.model_validate(args)
+        schema.model_validate(args)
     except ValidationError as error:
-        return explain(error)
+        problems = (each for each in error.errors() if injected.isdisjoint(each["loc"][:1]))
+        return next((f"{'.'.join(map(str, each['loc']))}: {each['msg']}." for each in problems), None)
     return None
 
 

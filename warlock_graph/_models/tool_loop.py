@@ -13,7 +13,7 @@ from langchain_core.messages import BaseMessage, SystemMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import StructuredTool
 
-from warlock_graph._langgraph import is_bound_to_a_loop
+from warlock_graph._langgraph import is_bound_to_a_loop, loop_start
 from warlock_graph._models import agent_middleware as ours
 from warlock_graph._models.answers import Answer
 from warlock_graph._models.handoffs import exit_name
@@ -41,7 +41,7 @@ class ToolLoop(MessagesGraph):
             ],
             name=agent.name and re.sub(r"[^\w-]", "_", agent.name, flags=re.ASCII),  # OpenAI refuses other names.
         )
-        tool_calls.own_keys = set(graph.channels)
+        tool_calls.own_keys, tool_calls.loop_start = set(graph.channels), loop_start(graph)
         super().__init__(graph)
 
     def answer(self, messages: Sequence[BaseMessage], shared: SharedState, config: RunnableConfig) -> Steps[Answer]:
