@@ -67,6 +67,11 @@ class _Callbacks(BaseCallbackHandler):
         self._chains: dict[UUID, ChainRun] = {}
         self._calls: dict[UUID, _Call] = {}
 
+    @property
+    def ignore_chain(self) -> bool:
+        """LangChain cannot forget a hook, so once tracing is stopped this one only ends the runs that it has begun."""
+        return tracing.tracer is None and not self._chains
+
     def graph_run(self) -> ChainRun | None:
         """From inside a node: the run of its graph."""
         node = self._chains.get(getattr(ensure_config().get("callbacks"), "parent_run_id", None))  # type: ignore[arg-type]

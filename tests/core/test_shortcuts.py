@@ -10,6 +10,7 @@ from langgraph.config import get_config
 from langgraph.types import interrupt
 from pydantic import BaseModel
 
+from warlock_adapters.otel import instrument
 from warlock_graph import END, Intent, Supervisor, Task
 
 
@@ -47,6 +48,21 @@ def test_evaluate_sees_the_same_either_way(run, first):
     (quick, quick_step), (traced, traced_step) = observed(), observed(callbacks=[BaseCallbackHandler()])
     assert quick == traced
     assert (quick[2], quick_step, traced_step) == (None, "write", "evaluate")
+
+
+def test_evaluate_has_its_own_step_only_while_spans_are_made(run):
+    steps = []
+    supervisor = Supervisor(
+        name="s", intents={"a": lambda ctx: None}, route=lambda ctx: END if ctx.iteration else "a",
+        evaluate=lambda ctx: steps.append(get_config()["metadata"]["langgraph_node"]),
+    )  # fmt: skip
+    stop = instrument()
+    try:
+        run(supervisor, "hi")
+    finally:
+        stop()
+    run(supervisor, "hi")
+    assert steps == ["evaluate", "a"]
 
 
 def test_evaluate_has_its_own_context_and_its_own_name(run):

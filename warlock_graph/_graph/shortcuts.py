@@ -26,7 +26,8 @@ def routed(work: Work, edge: Edge, finish: Work | None, node: NodeContext) -> St
 def evaluated(work: Work, nodes: Mapping[str, Node], node: NodeContext) -> Steps[Any]:
     """Run `evaluate` in an intent's own step, unless it has siblings to wait for or a trace to appear in."""
     writes, decision = (yield from apart(work(node))), node.record["decision"]
-    is_watched = node.run.inside_graph or getattr(node.config.get("callbacks"), "handlers", None)
+    handlers = getattr(node.config.get("callbacks"), "handlers", ())
+    is_watched = node.run.inside_graph or any(not each.ignore_chain for each in handlers)
     if is_watched or decision is None or len(dispatched(decision)) > 1:
         return Command(update=writes, goto=EVALUATE)
     values = node.values | {name: decode(each) for name, each in writes.items() if name not in (OUTCOMES, CAUSES)}
