@@ -152,4 +152,6 @@ class _LoopPool(AsyncPool):
 def _prepare_if_direct(connection: Any) -> Steps[None]:
     cursor = yield from native(connection.execute, _REAL_PROCESS)
     if (yield from native(cursor.fetchone)) == (connection.info.backend_pid,):
+        # A bitmap scan visits every row that pruning has deleted since the last vacuum. An index scan does so once.
+        yield from native(connection.execute, "SET enable_bitmapscan = off")
         connection.prepare_threshold = 0

@@ -50,6 +50,8 @@ def select(database: Database, statement: str, **parameters: Any) -> Steps[list[
 class Dialect(NamedTuple):
     among: str
     """After a column: that it is one of the list `:among`."""
+    rows: str
+    """Selects the key, type and value of a thread's transcript rows whose keys are `:among`."""
     writes: str
     """LangGraph's table of pending writes."""
     saver_tables: Sequence[str]
@@ -179,8 +181,7 @@ class SqlCheckpointer(StepSaver, SessionStore):
         self._heartbeat.discard(lease)
 
     def rows(self, thread_id: str, keys: Sequence[str]) -> Steps[dict[str, Any]]:
-        statement = "SELECT key, type, value FROM warlock_transcript WHERE thread_id = :thread AND key "
-        found = yield from self._select(statement + self._dialect.among, thread=thread_id, among=[*keys])
+        found = yield from self._select(self._dialect.rows, thread=thread_id, among=[*keys])
         return {key: Explaining(self.serde).loads_typed((kind, value)) for key, kind, value in found}
 
     def status(self, lease: Lease) -> Steps[str]:

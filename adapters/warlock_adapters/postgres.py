@@ -65,6 +65,11 @@ _EVICT = """
     WHERE xact_start < clock_timestamp() - interval '0.5 s'
     AND backend_xid = (SELECT xmax FROM warlock_sessions WHERE thread_id = :thread AND expires < NOW)"""
 
+# LIMIT makes each a lookup by its key. With `= ANY`, a plan made while the table was small reads the whole transcript.
+_ROWS = """
+    SELECT found.* FROM unnest(:among::text[]) AS wanted, LATERAL (
+        SELECT key, type, value FROM warlock_transcript WHERE thread_id = :thread AND key = wanted LIMIT 1) AS found"""
+
 # A session's checkpoints form one line, so a blob that outlives the dropped ones is used by a neighbour of theirs.
 _ROOT = "thread_id = :thread AND checkpoint_ns = ''"
 # Each blob is looked up by its key: as a join, stale statistics can make this read all of the session's blobs.
@@ -106,6 +111,7 @@ class PostgresCheckpointer(SqlCheckpointer):
     _pruning = PruningStatements(_DROP_STEPS, _DROP_EXPIRED, _DROP_SIDE_ROWS)
     _dialect = Dialect(
         among="= ANY(:among::text[])",
+        rows=_ROWS,
         writes="checkpoint_writes",
         saver_tables=("checkpoints", "checkpoint_blobs", "checkpoint_writes"),
         lock="FOR UPDATE SKIP LOCKED",

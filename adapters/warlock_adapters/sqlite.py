@@ -35,6 +35,8 @@ _TAKE = f"""
     ON CONFLICT (thread_id) DO UPDATE SET holder = excluded.holder, expires = excluded.expires WHERE {IS_FREE}
     RETURNING 1"""
 _RENEW = f"UPDATE warlock_sessions SET expires = NOW + :seconds WHERE {IS_MINE}"
+_AMONG = "IN (SELECT value FROM json_each(:among))"
+_ROWS = f"SELECT key, type, value FROM warlock_transcript WHERE thread_id = :thread AND key {_AMONG}"
 _ROOT = "thread_id = :thread AND checkpoint_ns = ''"
 _DROP_STEPS = f"DELETE FROM checkpoints WHERE {_ROOT} AND checkpoint_id > :after AND checkpoint_id < :before"
 _DROP_EXPIRED = f"""
@@ -58,7 +60,7 @@ class SqliteCheckpointer(SqlCheckpointer):
     """LangGraph's `SqliteSaver`, with a lease, a session index and pruning. It opens the file on first use."""
 
     _pruning = PruningStatements(_DROP_STEPS, _DROP_EXPIRED, _DROP_SIDE_ROWS)
-    _dialect = Dialect("IN (SELECT value FROM json_each(:among))", "writes", ("checkpoints", "writes"), lock="")
+    _dialect = Dialect(_AMONG, _ROWS, "writes", ("checkpoints", "writes"), lock="")
 
     def __init__(self, path: FilePath, *, lease_seconds: LeaseSeconds = 15, serde: Serializer = None) -> None:
         super().__init__(lease_seconds, serde)

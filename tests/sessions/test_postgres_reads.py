@@ -1,0 +1,20 @@
+"""What Postgres itself counts as read."""
+
+from tests.faults.database import backends, query
+from tests.faults.workers import eventually
+from warlock_adapters.postgres import PostgresCheckpointer
+from warlock_graph import Orchestrator, Transcript
+
+READ = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables WHERE relname = 'warlock_transcript'"
+
+
+def test_a_turn_reads_only_its_window_though_the_plan_was_made_for_an_empty_table(dsn):
+    with PostgresCheckpointer(dsn) as checkpointer:
+        bot = Orchestrator(
+            name="s", intents={"a": lambda ctx: "Done."}, route=lambda ctx: "a", iterate=False,
+            transcript=Transcript(), checkpointer=checkpointer,
+        )  # fmt: skip
+        for _ in range(100):
+            bot.execute("hi", session_id="s").raise_for_error()
+    eventually(lambda: not backends(dsn, "true"))  # A backend reports its counts as it ends.
+    assert 100 < query(dsn, READ)[0][0] <= 8 * 100
