@@ -8,6 +8,7 @@ from langgraph.types import interrupt
 from tests.core.helpers import failure, nothing, ok, raises, single, steps
 from tests.sessions.desk import answers
 from warlock_graph import (
+    END,
     Agent,
     Block,
     Budget,
@@ -18,6 +19,7 @@ from warlock_graph import (
     Orchestrator,
     Redact,
     Rewrite,
+    Supervisor,
     Transcript,
 )
 from warlock_graph.testing import ScriptedModel, tool_call
@@ -99,3 +101,18 @@ def test_check_warns_of_a_guard_whose_model_sees_what_redact_would_hide(on):
     safe = [Redact("email"), Guard(ScriptedModel(), "Is it polite?", reply="No.", on=on)][:: 1 if on == "input" else -1]
     assert single(nothing, middleware=safe).check() == []
     assert [each.code for each in single(nothing, middleware=safe[::-1]).check()] == ["GUARD_BEFORE_REDACT"]
+
+
+def test_an_input_under_the_limit_runs_though_redaction_takes_it_past():
+    intents = {"a": Intent(lambda ctx: str(ctx.input.count("[REDACTED_EMAIL]")), next=END)}
+    supervisor = Supervisor(name="s", intents=intents, route=lambda ctx: "a", middleware=[Redact("email")])
+    assert supervisor.execute("a@b.co " * 1000 + "x " * 495_000).reply == "1000"
+
+
+def test_a_rewritten_input_that_is_too_large_is_blamed_on_middleware():
+    class Pads(Middleware):
+        def before(self, ctx):
+            return Rewrite("x" * 20_000_001)
+
+    result = Supervisor(name="s", intents={"a": nothing}, route=lambda ctx: "a", middleware=[Pads()]).execute("hi")
+    assert "The input that middleware rewrote is over 20 MB" in str(result.error)

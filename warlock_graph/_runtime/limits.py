@@ -59,14 +59,14 @@ def check_id(value: str, what: str) -> str:
     return value
 
 
-def checked_input(given: Any) -> tuple[Any, list[Any]]:
+def checked_input(given: Any, what: str = "input", limit: int = MAX_BYTES) -> tuple[Any, list[Any]]:
     """An input and its attachments. A message, or a list of content blocks with a file among them, has both."""
     if not (isinstance(given, HumanMessage) or _has_attachment(given)):
-        check_size(given, "input")
+        check_size(given, what, limit=limit)
         return given, []
     check_size(given.content if isinstance(given, HumanMessage) else given, "message", limit=MAX_MESSAGE_BYTES)
     message = given if isinstance(given, HumanMessage) else HumanMessage(given)
-    check_size(text := text_of(message), "message's text")
+    check_size(text := text_of(message), "message's text", limit=limit)
     return text, attachments_of(message)
 
 

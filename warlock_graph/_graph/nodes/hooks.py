@@ -11,7 +11,7 @@ from warlock_graph._graph.host import Host
 from warlock_graph._graph.nodes.decide import Decider
 from warlock_graph._graph.replies import checked_return, draft_of, screen, set_reply
 from warlock_graph._runtime.drivers import Steps, together
-from warlock_graph._runtime.limits import checked_input
+from warlock_graph._runtime.limits import MAX_MESSAGE_BYTES, checked_input
 from warlock_graph._runtime.node_context import NodeContext
 from warlock_graph._state.encoding import encode, plain
 from warlock_graph._state.records import TURN, DecisionRecord, Values
@@ -39,7 +39,8 @@ def screen_input(node: NodeContext, hooks: Sequence[Middleware]) -> Steps[Block 
     run, view = node.run, node.seeing(node.run.input)
     verdicts = yield from together([_check_input(view, each) for each in hooks])
     for rewrite in (each for each in verdicts if isinstance(each, Rewrite)):
-        run.input, attachments = checked_input(rewrite.value)
+        # A redaction's marker may be longer than what it hides, so an input that was let in may have grown.
+        run.input, attachments = checked_input(rewrite.value, "input that middleware rewrote", MAX_MESSAGE_BYTES)
         if attachments or isinstance(rewrite.value, HumanMessage):  # A message stands for the whole of the input.
             run.attachments = attachments
     block = next((each for each in verdicts if isinstance(each, Block)), None)
