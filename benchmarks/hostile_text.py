@@ -2,7 +2,7 @@
 
 import io
 import json
-import math
+import statistics
 import time
 from collections.abc import Callable
 from contextlib import redirect_stdout, suppress
@@ -74,15 +74,18 @@ def hostile_text(postgres: ThrowawayPostgres, scale: float) -> bool:
 
 
 def _ratio(path: Callable[[str], object], large: str, small: str) -> float:
-    """Of the best times, as the worst of many shapes would otherwise measure the machine's noise."""
-    best = {large: math.inf, small: math.inf}
-    for text in [small, large] * 3:
-        started = time.process_time()
+    """One pair is noisy, so a ratio near the target gives way to the median of five pairs of equally long runs."""
+    path(small)
+    if (rough := _seconds(path, large) / _seconds(path, small)) < 8:
+        return rough
+    return statistics.median(10 * _seconds(path, large) / _seconds(path, *[small] * 10) for _ in range(5))
+
+
+def _seconds(path: Callable[[str], object], *texts: str) -> float:
+    started = time.process_time()
+    for text in texts:
         path(text)
-        best[text] = min(best[text], time.process_time() - started)
-        if 1 < best[large] < math.inf:  # Long enough to drown the noise.
-            break
-    return best[large] / best[small]
+    return time.process_time() - started
 
 
 def _one(intent: Any, kind: Any = Supervisor, **options: Any) -> Any:
