@@ -1,6 +1,7 @@
 """What a turn costs beside a hand-written one."""
 
 import asyncio
+import os
 import statistics
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import count
+from tempfile import TemporaryDirectory
 from typing import Any
 from uuid import uuid4
 
@@ -101,10 +103,12 @@ def throughput(postgres: ThrowawayPostgres, scale: float) -> bool:
 def import_time(postgres: ThrowawayPostgres, scale: float) -> bool:
     """Import, in a new process"""
     modules = ("warlock_graph", "langgraph.graph")
-    contenders = {
-        name: partial(subprocess.run, [sys.executable, "-c", f"import {name}"], check=True) for name in modules
-    }
-    medians = interleaved(contenders, max(2, int(20 * scale)), warm_up=1)
+    with TemporaryDirectory() as bytecode:
+        # An installed package has bytecode, which a checkout may lack. The warm-up writes it for both.
+        env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": bytecode}
+        run = partial(subprocess.run, env=env, check=True)
+        contenders = {name: partial(run, [sys.executable, "-c", f"import {name}"]) for name in modules}
+        medians = interleaved(contenders, max(2, int(20 * scale)), warm_up=1)
     return at_most("against langgraph.graph", medians[modules[0]] / medians[modules[1]], 1.2)
 
 
