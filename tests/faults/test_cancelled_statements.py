@@ -1,0 +1,35 @@
+"""A task that is cancelled in the middle of a statement spoils no connection for the next caller."""
+
+import asyncio
+from contextlib import suppress
+
+from psycopg_pool import AsyncConnectionPool
+
+from warlock_adapters._postgres_pools import AsyncPool
+from warlock_adapters._sql import select
+
+
+def test_the_next_caller_is_served_wherever_the_cancellation_lands(dsn):
+    def write(number):
+        def operation(database):
+            for each in range(3):  # New statements, since preparing one is a step of its own.
+                yield from database.send(f"SELECT {number}, {each}")
+
+        return operation
+
+    async def answers():
+        settings = {"autocommit": True, "prepare_threshold": 0}
+        async with AsyncConnectionPool(dsn, min_size=1, max_size=1, open=False, kwargs=settings) as connections:
+            pool, found = AsyncPool(connections), []
+            for number in range(200):
+                task = asyncio.create_task(pool.perform(write(number), None, transaction=number % 4 > 0))
+                for _ in range(number // 4):
+                    await asyncio.sleep(0)
+                while task.cancel() and number % 4 == 3:  # Some are cancelled again as they clean up.
+                    await asyncio.sleep(0)
+                with suppress(asyncio.CancelledError):
+                    await task
+                found += await pool.perform(lambda database, n=number: select(database, f"SELECT {n}"), None, False)
+            return found
+
+    assert asyncio.run(answers()) == [(number,) for number in range(200)]
