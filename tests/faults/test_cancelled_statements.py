@@ -25,8 +25,10 @@ def test_the_next_caller_is_served_wherever_the_cancellation_lands(dsn):
                 task = asyncio.create_task(pool.perform(write(number), None, transaction=number % 4 > 0))
                 for _ in range(number // 4):
                     await asyncio.sleep(0)
-                while task.cancel() and number % 4 == 3:  # Some are cancelled again as they clean up.
+                task.cancel()
+                while number % 4 == 3 and not task.done():  # Some are cancelled again as they clean up.
                     await asyncio.sleep(0)
+                    task.cancel()
                 with suppress(asyncio.CancelledError):
                     await task
                 found += await pool.perform(lambda database, n=number: select(database, f"SELECT {n}"), None, False)
