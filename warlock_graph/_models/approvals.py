@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from langchain_core.tools import BaseTool
-from langchain_core.tools import tool as as_tool
 from pydantic import BaseModel, ValidationError
 
 from warlock_graph.declarations import tool_name
@@ -47,7 +45,9 @@ def _check_confirmation(name: str, tools: Sequence[Any], answer: Any) -> None:
 
 
 def _misfit(declared: Any, args: Mapping[str, Any]) -> str | None:
-    tool: Any = declared if isinstance(declared, BaseTool) else as_tool(declared)
+    from langchain_core import tools  # Slow to import, and only an agent with tools needs it.
+
+    tool: Any = declared if isinstance(declared, tools.BaseTool) else tools.tool(declared)
     schema = tool.args_schema
     if not (isinstance(schema, type) and issubclass(schema, BaseModel)):  # A JSON schema is for its server to check.
         return None

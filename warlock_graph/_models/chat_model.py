@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, cast
 
-from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableSequence, RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
@@ -96,6 +95,8 @@ class ChatModel:
 
 def _structured(schema: Schema, method: str | None, model: Any, settings: dict[str, Any]) -> Any:
     """The model, asked for the schema in its client's way, with the `settings` that were bound to it."""
+    from langchain_core.language_models import BaseChatModel  # Slow to import, and only a model needs it.
+
     parameters = inspect.signature(model.with_structured_output).parameters
     options: dict[str, Any] = {**(settings if "strict" in parameters else {}), **({"method": method} if method else {})}
     # Bedrock's client takes `strict` too, but most of its models refuse it.
