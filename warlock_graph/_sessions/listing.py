@@ -27,8 +27,8 @@ def expire(settings: SessionSettings, idle_for: timedelta) -> Steps[int]:
     for start in range(0, len(idle), _BATCH):
         leases, began = [Lease(name, each, queues=False) for each in idle[start : start + _BATCH]], time.monotonic()
         gone = yield from guarded(store.expire(leases, since))
-        # SQLite has one writer, and does not queue the others: they need gaps to get in.
-        pause, count = time.monotonic() - began, count + len(gone)
+        # Live turns get two thirds of the database's time. SQLite's writers do not queue: they need gaps to get in.
+        pause, count = 2 * (time.monotonic() - began), count + len(gone)
         for lease in gone:
             yield from Session(settings, lease.session_id).forget()
         yield from Deadline().sleep(pause)
