@@ -1,4 +1,5 @@
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -51,6 +52,14 @@ def test_the_report_is_a_table_and_a_second_run_pays_nothing(cli, deploy):
 
     assert all(said in first.out for said in ("Before", "50.0%", "After", "$0.", "Wrote 30 new labels"))
     assert (second.status, "nothing new" in second.out, model.requests) == (0, True, [])
+
+
+def test_a_terminal_gets_a_progress_bar(cli, deploy, monkeypatch):
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    deploy()
+
+    assert re.search(r"Labelling .*30/30", cli(*LEARN).err)
 
 
 def test_a_label_that_was_corrected_in_the_file_stays(cli, deploy, tmp_path):

@@ -5,7 +5,7 @@ from langchain.agents import create_agent
 from langchain_core.tools import tool
 
 from tests.dropin.helpers import echo, one_node, only
-from warlock_graph import END, Agent, Classifier, Intent, Orchestrator, Router, Supervisor
+from warlock_graph import END, Agent, Classifier, Intent, Orchestrator, Router, Supervisor, Task
 from warlock_graph.testing import ScriptedModel
 
 MODEL = ScriptedModel()
@@ -44,6 +44,10 @@ SHAPES = {
         {"intake": "router", "router": "a b", "evaluate": "b finish"},
     ),
     "a pipeline": (desk(a="b", b=END, route=anything, initial_intent="a"), {"intake": "a", "evaluate": "b finish"}),
+    "tasks": (
+        desk(a=[Task("b", "x"), Task("b", "y")], b=END, route=anything, initial_intent=[Task("a")] * 2),
+        {"intake": "a", "evaluate": "b finish"},
+    ),
     "evaluate may reassign": (
         desk(a=END, b=END, route=anything, evaluate=anything),
         {"intake": "a b finish", "evaluate": "a b finish"},

@@ -3,10 +3,23 @@ from collections.abc import Mapping
 from typing import Annotated, Any
 
 import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import ModelCallLimitMiddleware
 from langchain_core.embeddings import DeterministicFakeEmbedding
 from pydantic import BaseModel
 
-from warlock_graph import END, Agent, Classifier, Intent, Orchestrator, Router, SemanticClassifier, Supervisor, Verdict
+from warlock_graph import (
+    END,
+    Agent,
+    Budget,
+    Classifier,
+    Intent,
+    Orchestrator,
+    Router,
+    SemanticClassifier,
+    Supervisor,
+    Verdict,
+)
 from warlock_graph.testing import ScriptedModel
 
 MODEL = ScriptedModel()
@@ -164,3 +177,26 @@ def test_examples_must_be_enough_and_belong_to_one_intent():
 def test_a_rung_after_a_model_that_never_abstains_is_found():
     assert codes(team(), classifier=[Classifier(MODEL), lambda ctx: None]) == ["UNREACHABLE_RUNG"]
     assert codes(team(), classifier=[Classifier(MODEL, min_confidence=0.8), Classifier(MODEL)]) == []
+
+
+def look_up() -> str:
+    """Find the order."""
+    return "found"
+
+
+@pytest.mark.parametrize("make", [Agent, create_agent])
+def test_an_agent_with_tools_needs_a_bound(make):
+    def found(unit, timeout=None, **options):
+        return codes({"work": Intent(unit, timeout=timeout)}, route=lambda ctx: END, **options)
+
+    assert found(make(MODEL, tools=[look_up])) == ["UNBOUNDED_AGENT"]
+    assert found(make(MODEL)) == []
+    assert found(make(MODEL, tools=[look_up]), timeout=30) == []
+    assert found(make(MODEL, tools=[look_up]), budget=Budget(calls=5)) == []
+    assert found(make(MODEL, tools=[look_up], middleware=[ModelCallLimitMiddleware(run_limit=5)])) == []
+
+
+def test_what_takes_over_from_a_spent_budget_cannot_be_an_agent():
+    options = {"route": lambda ctx: END, "budget": Budget(calls=5, then="sorry")}
+    assert codes({"sorry": Agent(MODEL)}, **options) == ["BUDGET_THEN_NEEDS_MODEL"]
+    assert codes({"sorry": lambda ctx: None}, **options) == []

@@ -2,6 +2,8 @@
 
 import time
 from datetime import timedelta
+from itertools import count
+from types import SimpleNamespace
 
 import pytest
 from langgraph.checkpoint.base import empty_checkpoint
@@ -95,3 +97,16 @@ def test_deleting_and_expiring_forget_a_sessions_memories(desk):
 def test_it_takes_only_a_length_of_time(desk, idle_for):
     with pytest.raises(WarlockError, match="timedelta"):
         desk.bot().expire(idle_for)
+
+
+@in_memory
+def test_it_rests_twice_as_long_as_each_batch_took(desk, a_day_passes, monkeypatch):
+    bot, rests = desk.chat(), []
+    for name in "abc":
+        bot.execute("hi", session_id=name)
+    a_day_passes()
+    monkeypatch.setattr(listing, "_BATCH", 2)
+    monkeypatch.setattr(listing, "time", SimpleNamespace(time=time.time, monotonic=count().__next__))
+    monkeypatch.setattr(listing, "Deadline", lambda: SimpleNamespace(sleep=lambda seconds: rests.append(seconds) or ()))
+
+    assert (bot.expire(DAY), rests) == (3, [2, 2])
