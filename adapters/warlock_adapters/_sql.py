@@ -84,7 +84,8 @@ class SqlCheckpointer(StepSaver, SessionStore):
         """Set the tables up if need be, and run `operation` on a connection."""
 
     @abstractmethod
-    def _take(self, database: Database, claim: dict[str, Any]) -> Steps[bool]: ...
+    def _take(self, database: Database, claim: dict[str, Any]) -> Steps[bool]:
+        """Take the lease if it is free. Gives whether it is now ours."""
 
     @abstractmethod
     def _fence(self, database: Database, statement: str, **parameters: Any) -> Steps[None]:
@@ -94,6 +95,7 @@ class SqlCheckpointer(StepSaver, SessionStore):
     def _renew(self, claims: Sequence[dict[str, Any]]) -> Steps[None]: ...
 
     def _stored(self, put: Put) -> Put:
+        """The checkpoint in the form that this database's saver is given."""
         return put
 
     def _select(self, statement: str, **parameters: Any) -> Steps[builtins.list[Any]]:
