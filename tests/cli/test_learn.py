@@ -55,7 +55,7 @@ def test_the_report_is_a_table_and_a_second_run_pays_nothing(cli, deploy):
 
 
 def test_a_terminal_gets_a_progress_bar(cli, deploy, monkeypatch):
-    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
     deploy()
 
